@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from mxnet.gluon import nn
 
+import gluon_init
+
 GLUON_2 = not mx.__version__.startswith("1.")
 only_mxnet_1 = pytest.mark.skipif(GLUON_2, reason="documented as MXNet 1 only")
 
@@ -96,3 +98,15 @@ def export(net, batch, folder):
     net(batch)
     net.export(str(folder / "net"))
     return str(folder / "net-symbol.json"), str(folder / "net-0000.params")
+
+
+class Wired(Holder):
+    """A net whose forward pass is ``wiring(net, *inputs)``."""
+
+    def forward(self, *inputs, **keywords):
+        return self.wiring(self, *inputs, **keywords)
+
+
+def started(net, init="fanin", **options):
+    gluon_init.initialize(net, init, seed=0, **options)
+    return net
