@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import difflib
 import json
 import warnings
@@ -11,6 +13,7 @@ import mxnet as mx
 import numpy as np
 
 from .. import _sampling
+from .._layer_info import WEIGHT_ROLES, LayerInfo
 from .._mx import arrays, streams
 from . import naming
 
@@ -42,7 +45,14 @@ class BaseInitializer(mx.init.Initializer):
     _aliases: ClassVar[tuple[str, str]]
     _arguments: ClassVar[tuple[str, ...]]
 
+    # Set on the copies that ``for_layer`` returns.
+    _layer: LayerInfo | None = None
+
     def __init__(self, **kwargs: Any) -> None:
+        if fields := kwargs.pop("_layer", None):  # from ``dumps()``, where tuples became lists
+            self._layer = LayerInfo(
+                **{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+            )
         super().__init__(**kwargs)
         for keyword, value in kwargs.items():
             close = difflib.get_close_matches(keyword.lower(), self._arguments, 1, 0.5)
@@ -51,6 +61,38 @@ class BaseInitializer(mx.init.Initializer):
             warnings.warn(
                 f"{type(self).__name__} ignores {keyword}={value!r}. {advice}", stacklevel=3
             )
+
+    def for_layer(self, layer: LayerInfo) -> mx.init.Initializer | None:
+        """Return the initializer that fills one parameter of a layer, or None to leave it.
+
+        :func:`gluon_init.initialize` calls this method on any initializer that has it, yours
+        too. It calls it once to plan, when the fans may still be None because a shape is
+        deferred, and again just before it fills the parameter. So whether the result is None
+        must not depend on the fans.
+
+        Parameters
+        ----------
+        layer
+            The layer, and the role that the parameter has in it.
+
+        Returns
+        -------
+        mxnet.init.Initializer or None
+            An initializer that is configured for this parameter, or None if this initializer
+            does not set parameters of that role. The original is never changed.
+        """
+        if not self._sets(layer):
+            return None
+        configured = copy.copy(self)
+        configured._layer = layer
+        return configured
+
+    def _sets(self, layer: LayerInfo) -> bool:
+        return layer.role in WEIGHT_ROLES
+
+    def _std(self, shape: tuple[int, ...] | None) -> float | None:
+        """The standard deviation of each value drawn; None while a deferred shape hides it."""
+        raise NotImplementedError
 
     @property
     def _kwargs(self) -> dict[str, Any]:
@@ -65,7 +107,8 @@ class BaseInitializer(mx.init.Initializer):
         # The underscore alias stays ours if gluonnlp takes the plain one. A subclass has its own.
         ours = "_aliases" in vars(type(self))
         name = self._aliases[1] if ours else type(self).__name__.lower()
-        return json.dumps([name, self._kwargs], default=_jsonable)
+        layer = {"_layer": dataclasses.asdict(self._layer)} if self._layer else {}
+        return json.dumps([name, {**self._kwargs, **layer}], default=_jsonable)
 
     def __repr__(self) -> str:
         return describe(self)
@@ -82,7 +125,9 @@ class BaseInitializer(mx.init.Initializer):
         own = name.attrs.get("__init__") or None
         # Gluon hands a block's initializer back to it for a parameter that has none.
         unclaimed = own is self or (isinstance(own, (str, dict)) and mx.init.create(own) == self)
-        if naming.is_bias(name) and self._takes_bias(name, None if unclaimed else own):
+        if self._layer:
+            self._init_weight(name, arr)
+        elif naming.is_bias(name) and self._takes_bias(name, None if unclaimed else own):
             self._init_weight(name, arr)
         elif chosen := not unclaimed and (own or naming.conventional_initializer(name)):
             mx.init.create(chosen)._init_weight(name, arr)

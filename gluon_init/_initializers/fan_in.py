@@ -7,6 +7,7 @@ from typing import Any
 import mxnet as mx
 
 from .. import _checks, _sampling
+from .._layer_info import BIAS_ROLES, LayerInfo
 from .._mx import arrays
 from . import naming
 from .base import BaseInitializer, is_default_bias, key_for, register
@@ -66,6 +67,11 @@ class FanIn(BaseInitializer):
         self.fan_in = None if fan_in is None else _checks.integer("fan_in", fan_in, at_least=1)
         self.count_bias = _checks.flag("count_bias", count_bias)
 
+    def _sets(self, layer: LayerInfo) -> bool:
+        if layer.role in BIAS_ROLES:
+            return layer.biases > 0 or self.fan_in is not None
+        return super()._sets(layer)
+
     def _takes_bias(self, name: str, own: Any) -> bool:
         return self.fan_in is not None and is_default_bias(own)
 
@@ -77,27 +83,40 @@ class FanIn(BaseInitializer):
 
     def _check(self, name: str, shape: tuple[int, ...] | None, dtype: Any) -> None:
         super()._check(name, shape, dtype)
-        if self.fan_in is None and shape is not None and len(shape) < 2:
+        told_by_layer = self._layer and (self._layer.inputs or self._layer.role in BIAS_ROLES)
+        if self.fan_in is None and not told_by_layer and shape is not None and len(shape) < 2:
             raise ValueError(
                 f"FanIn cannot read a fan-in from '{name}', of shape {shape}. Pass "
                 "FanIn(fan_in=p), or give that parameter another initializer. For a layer's "
                 "bias, gluon_init.initialize(net) finds p."
             )
 
-    def _std(self, inputs: float, biases: int) -> float:
+    def _std(self, shape: Any, biases: int | None = None) -> float | None:
+        if biases is not None:
+            return self._std_for(shape, biases)
+        if self.fan_in:
+            return self._std_for(self.fan_in, biases=1)
+        if layer := self._layer:
+            return self._std_for(layer.inputs, layer.biases) if layer.inputs else None
+        return self._std_from_shape(shape) if shape and len(shape) > 1 else None
+
+    def _std_from_shape(self, shape: tuple[int, ...]) -> float:
+        return self._std_for(math.prod(shape[1:]), biases=1)
+
+    def _std_for(self, inputs: float, biases: int) -> float:
         return self.gain / math.sqrt(inputs + biases * self.count_bias)
 
     def _for_layer(self, inputs: float, biases: int) -> FanIn:
         """A copy that has this layer's σ on an array of any shape."""
         exact = copy.copy(self)
-        exact.gain, exact.fan_in, exact.count_bias = self._std(inputs, biases), 1, False
+        exact.gain, exact.fan_in, exact.count_bias = self._std_for(inputs, biases), 1, False
         return exact
 
     def _init_weight(self, name: str, arr: Any) -> None:
         self._check(name, arr.shape, arr.dtype)
         if 0 in arr.shape:
             return
-        std = self._std(self.fan_in or math.prod(arr.shape[1:]), biases=1)
+        std = self._std(arr.shape) or self._std_from_shape(arr.shape)
         if self.distribution == "orthogonal":
             key = key_for(name)
             with arrays.overwriting(arr) as out:

@@ -7,6 +7,7 @@ from typing import Any
 import mxnet as mx
 
 from .. import _checks
+from .._layer_info import BIAS_ROLES, WEIGHT_ROLES, LayerInfo
 from .._mx import arrays
 from . import naming
 from .base import BaseInitializer, is_default_bias, register, resolve
@@ -76,6 +77,19 @@ class HighwayBias(BaseInitializer):
         """
         depth = _checks.integer("num_layers", num_layers, at_least=1)
         return cls(transform_gate_bias=-1 - math.log(depth), **kwargs)
+
+    def for_layer(self, layer: LayerInfo) -> mx.init.Initializer | None:
+        """Return itself for a bias, and ``weight_initializer``, which may be None, for a weight."""
+        if layer.role in BIAS_ROLES:
+            return self
+        if layer.role not in WEIGHT_ROLES or self.weight_initializer is None:
+            return None
+        if hasattr(self.weight_initializer, "for_layer"):
+            return self.weight_initializer.for_layer(layer)
+        return self.weight_initializer
+
+    def _std(self, shape: tuple[int, ...] | None) -> float:
+        return 0.0
 
     def _for_weights(self) -> mx.init.Initializer:
         return self.weight_initializer or mx.init.Uniform()

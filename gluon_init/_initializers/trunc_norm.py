@@ -58,8 +58,7 @@ class TruncNorm(BaseInitializer):
                 "standard deviations from it, as in lower=-2, upper=2."
             )
 
-    def _std(self) -> float:
-        """The standard deviation of the values drawn."""
+    def _std(self, shape: tuple[int, ...] | None = None) -> float:
         return self._scale() * _sampling.truncated_std(self.lower, self.upper)
 
     def _scale(self) -> float:
