@@ -7,6 +7,7 @@ import numpy as np
 from .. import _checks
 from .._mx import arrays, parameters
 from .._mx.hybrid import Operators, PortableBlock, new_parameter
+from .._mx.statistic import Statistic
 from .moments import column_moments
 
 
@@ -31,8 +32,8 @@ class Standardize(PortableBlock):
     def __init__(self, axis: int = -1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._axis = _checks.integer("axis", axis)
-        self.mean = new_parameter(self, "mean", parameters.Statistic)
-        self.inverse_std = new_parameter(self, "inverse_std", parameters.Statistic)
+        self.mean = new_parameter(self, "mean", Statistic)
+        self.inverse_std = new_parameter(self, "inverse_std", Statistic)
 
     def fit(self, data: Any) -> Standardize:
         """Measure an array, or an iterable of batches or of (inputs, labels). Returns the block."""
