@@ -1,18 +1,22 @@
-"""Argument checks. Each returns a plain Python value, or names the argument and a fix."""
+"""Argument checks. Each returns a plain Python or NumPy value, or names the argument and a fix."""
 
 from __future__ import annotations
 
 import math
+from numbers import Number
 from typing import Any, Collection
 
 import numpy as np
+
+_REAL_KINDS = "biuf"  # NumPy's codes for booleans, integers and floats
 
 
 def _scalar(value: Any) -> Any:
     """Unwrap a NumPy scalar, or a one-element array of NumPy or MXNet."""
     if hasattr(value, "asnumpy"):
         value = value.asnumpy()
-    if isinstance(value, (np.ndarray, np.generic)) and value.size == 1:
+    is_single = isinstance(value, (np.ndarray, np.generic)) and value.size == 1
+    if is_single and not np.ma.is_masked(value):
         return value.item()
     return value
 
@@ -61,3 +65,54 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
         return value.lower()
     error = ValueError if isinstance(value, str) else TypeError
     raise error(f"{name} is {value!r}. Pass one of {', '.join(map(repr, choices))}.")
+
+
+def numbers(name: str, value: Any) -> np.ndarray[Any, Any]:
+    """An array of either library, a DataFrame or nested lists, as a NumPy array of real numbers.
+
+    A NumPy array keeps its dtype and is not copied. Masked values are refused. NaN and inf pass.
+    """
+    unmasked = _unmasked(name, value)
+    try:
+        array = np.asarray(unmasked)
+    except ValueError as error:
+        raise ValueError(
+            f"{name} is not an array of numbers ({error}). Pass rows of equal length."
+        ) from None
+    if array.dtype.kind in _REAL_KINDS:
+        return array
+    if isinstance(unmasked, list):
+        array = np.array(unmasked, dtype=object)  # or one string turns the numbers into text too
+    for index, item in np.ndenumerate(array):
+        if not _is_real(item):
+            shown = item.item() if isinstance(item, np.str_) else item
+            raise TypeError(
+                f"{name} is not an array of numbers: it holds {shown!r:.60}{_place(value, index)}. "
+                "Encode such values as numbers, or leave them out."
+            )
+    return array.astype(np.float64)
+
+
+def _unmasked(name: str, value: Any) -> Any:
+    """Look inside lists, because ``np.asarray`` drops masks and cannot read MXNet's arrays."""
+    if isinstance(value, (list, tuple)):
+        if set(map(type, value)) <= {int, float}:
+            return value
+        return [_unmasked(name, item) for item in value]
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(
+            f"{name} has masked values, and what lies under a mask is not data. "
+            "Drop those rows, or replace the values with the array's filled() method."
+        )
+    return value.asnumpy() if hasattr(type(value), "asnumpy") else value
+
+
+def _is_real(item: Any) -> bool:
+    is_number = isinstance(item, (Number, np.bool_))
+    return is_number and not isinstance(item, (complex, np.complexfloating, np.timedelta64))
+
+
+def _place(table: Any, index: tuple[int, ...]) -> str:
+    if hasattr(table, "columns") and len(index) == 2:
+        return f" in column {table.columns[index[1]]!r}"
+    return ""
