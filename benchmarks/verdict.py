@@ -1,74 +1,151 @@
 """Does the verdict of ``diagnose`` agree with training, and do its fixes work?
 
-    python benchmarks/verdict.py [tuning]
+    export OMP_NUM_THREADS=1 MXNET_ENGINE_TYPE=NaiveEngine  # the cheapest for nets this small
+    python benchmarks/verdict.py label tuning    # train every net
+    python benchmarks/verdict.py judge tuning    # compare diagnose with the labels
+    python benchmarks/verdict.py repair tuning   # run the fixes, judge again, and train
 
-The thresholds were set on the tuning nets. Without an argument this runs the held-out nets.
+Each stage runs the ones before it, and saved runs are not repeated. A net trains if, with SGD or
+Adam, it gets half of the way from chance to the best score of any start on its architecture.
 """
 
-import os
-import sys
+import argparse
 import warnings
-from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+import zlib
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from harness import print_table
+from recipes import AUTO, seed_everything
+from training import Case, Runner
+from verdict_labels import Labelled, labelled, score
+from verdict_nets import ARCHITECTURES, FAMILIES
 
 # isort: split
-import digits
 import mxnet as mx
 import numpy as np
-from verdict_nets import cases
 
 import gluon_init
 
-LEARNING_RATES = (0.1, 0.01, 0.001)
-TRAINS = 0.5  # held-out accuracy, where chance is 0.1
-BATCH = digits.x_train[: digits.BATCH_SIZE]
+FIXED = " + fix "  # in the name under which a repaired net's runs are saved
 
 
-def best_accuracy(build):
-    """Stops at the first learning rate that trains the net."""
-    best = 0
-    for learning_rate in LEARNING_RATES:
-        best = max(best, digits.train(build(), learning_rate).accuracy)
-        if best >= TRAINS:
-            break
-    return best
+class Judged(NamedTuple):
+    label: Labelled
+    problems: tuple
+
+    @property
+    def verdict(self):
+        return ", ".join(problem.kind for problem in self.problems) or "OK"
+
+    @property
+    def agrees(self):
+        return self.label.trains != bool(self.problems)
 
 
-def repaired(case, problems):
-    mx.random.seed(case.seed)
-    names = {"net": case.build(), "batch": BATCH, "gluon_init": gluon_init, "mx": mx, "np": np}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for problem in problems:
-            exec(problem.fix, names)
-    return names["net"]
+class Repair(NamedTuple):
+    judged: Judged
+    remaining: tuple  # the problems that diagnose finds afterwards
+    score: float
+
+    @property
+    def trains(self):
+        return self.score >= self.judged.label.needed
 
 
-def judge(case):
-    problems = gluon_init.diagnose(case.build(), BATCH).problems
-    after = best_accuracy(lambda: repaired(case, problems)) if problems else None
-    print(".", end="", file=sys.stderr, flush=True)
-    return case, problems[0].kind if problems else "ok", best_accuracy(case.build), after
+@dataclass(frozen=True)
+class Repaired(Case):
+    fixes: tuple
+
+    def build(self):
+        modules = {"gluon_init": gluon_init, "mx": mx, "np": np}
+        names = {"net": super().build(), "batch": self.batch, **modules}
+        seed_everything(self.seed)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for fix in self.fixes:
+                exec(fix, names)
+        return names["net"]
+
+    def key(self, optimizer, rate):
+        checksum = zlib.crc32("\n".join(self.fixes).encode())
+        return super().key(optimizer, rate)._replace(start=f"{self.start}{FIXED}{checksum:08x}")
+
+
+def problems_of(case):
+    return tuple(gluon_init.diagnose(case.build(), case.batch).problems)
+
+
+def repair(runner, judged):
+    case, fixes = judged.label.case, tuple(problem.fix for problem in judged.problems)
+    repaired = Repaired(case.architecture, case.start, case.seed, fixes)
+    return Repair(judged, problems_of(repaired), score(runner, repaired, judged.label.needed))
+
+
+def print_agreement(judgements):
+    rows = []
+    for family, group in _by_family(judgements, lambda judged: judged.label.family):
+        training = _share([judged.label.trains for judged in group])
+        rows.append((family, len(group), training, _share([judged.agrees for judged in group])))
+    print_table(("Family", "Nets", "Train", "The verdict agrees"), rows)
+    misses = [
+        (judged.label.case, judged.verdict, judged.label.score, judged.label.needed)
+        for judged in judgements
+        if not judged.agrees
+    ]
+    print_table(("Miss", "Verdict", "Accuracy", "Needed"), misses)
+
+
+def print_repairs(repairs):
+    rows = []
+    for family, group in _by_family(repairs, lambda done: done.judged.label.family):
+        cleared = _share([not done.remaining for done in group])
+        rows.append((family, len(group), cleared, _share([done.trains for done in group])))
+    print_table(("Family", "Flagged", "OK after the fix", "Train after the fix"), rows)
+    failures = []
+    for done in repairs:
+        if done.remaining or not done.trains:
+            label = done.judged.label
+            verdict = Judged(label, done.remaining).verdict
+            failures.append((label.case, verdict, done.score, label.needed))
+    print_table(("Not repaired", "Verdict afterwards", "Accuracy", "Needed"), failures)
+
+
+def _by_family(items, family_of):
+    groups = {family: [item for item in items if family_of(item) == family] for family in FAMILIES}
+    return [(name, group) for name, group in {**groups, "all": items}.items() if group]
+
+
+def _share(flags):
+    return f"{sum(flags)} ({np.mean(flags):.1%})"
 
 
 def main():
-    os.environ["OMP_NUM_THREADS"] = "1"  # for the workers, one to a core
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        results = list(pool.map(judge, cases(*sys.argv[1:] or ["held-out"])))
-    misses = [r for r in results if (r[1] == "ok") != (r[2] >= TRAINS)]
-    print(f"\nThe verdict agrees with training on {len(results) - len(misses)} of {len(results)}.")
-    rows = []
-    for verdict, count in Counter(verdict for _, verdict, _, _ in results).most_common():
-        group = [(before, after) for _, found, before, after in results if found == verdict]
-        fixed = "" if verdict == "ok" else sum(after >= TRAINS for _, after in group)
-        rows.append((verdict, count, sum(before >= TRAINS for before, _ in group), fixed))
-    print_table(("Verdict", "Nets", "Train", "Train after the fix"), rows)
-    print_table(("Miss", "Verdict", "Accuracy"), [(*r[:2], f"{r[2]:.2f}") for r in misses])
-    unfixed = [(*r[:2], f"{r[3]:.2f}") for r in results if r[3] is not None and r[3] < TRAINS]
-    print_table(("Not repaired", "Verdict", "Accuracy after the fix"), unfixed)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("stage", choices=("label", "judge", "repair"))
+    parser.add_argument("group", choices=ARCHITECTURES)
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
+    parser.add_argument("--saved-only", action="store_true", help="skip nets not yet labelled")
+    parser.add_argument("--again", choices=(AUTO, "fixes"), help="repeat these saved runs")
+    options = parser.parse_args()
+
+    runner = Runner()
+    if options.again == AUTO:
+        runner.results.forget(lambda key: key.start == AUTO)
+    elif options.again == "fixes":
+        runner.results.forget(lambda key: FIXED in key.start)
+    labels = labelled(options.group, options.families, None if options.saved_only else runner)
+    print(f"{len(labels)} nets are labelled.")
+    if provisional := sum(label.provisional for label in labels):
+        print(f"{provisional} labels are provisional, because auto_initialize has no score yet.")
+    if options.stage == "label":
+        return
+    judgements = [Judged(label, problems_of(label.case)) for label in labels]
+    print_agreement(judgements)
+    if options.stage == "repair":
+        print_repairs([repair(runner, judged) for judged in judgements if judged.problems])
 
 
 if __name__ == "__main__":

@@ -1,110 +1,186 @@
-"""The nets on which the verdict of ``diagnose`` is compared with training."""
+"""The nets on which the verdict of ``diagnose`` is compared with training.
 
-from dataclasses import dataclass
+The verdict's rules may be set on the "tuning" group alone. Whoever changes a rule after seeing
+how it does on the "held-out" group needs new held-out architectures and seeds.
+"""
 
-import digits
-import mxnet as mx
+from functools import partial
+
 import numpy as np
+from training import Architecture, Case
+
+# isort: split
+import nets
+import tasks
+import zoo_nets
 from mxnet.gluon import nn
 
-import gluon_init
-from gluon_init import FanIn, HighwayBias, TruncNorm
+from gluon_init import HighwayBias
 
-DEPTHS = {
-    "plain": (2, 4, 7, 10, 15, 20, 30, 50),
-    "batchnorm": (2, 5, 10, 20, 40),
-    "residual": (3, 10, 20, 40),
-    "highway": (5, 10, 20, 50, 100),
-    "conv": (2, 4, 8, 12, 20),
-}
-SCALES = (
-    *("default", "truncnorm", "xavier", "constant", "fanin", "matched", "orthogonal"),
-    *("gain 0.5", "gain 3", "gain 8"),
+# Each architecture gets two usual starts and four others, drawn by its seed.
+USUAL = ("xavier", "he", "fanin", "orthogonal")
+OTHERS = (
+    *("default", "truncnorm-0.02", "normal-0.01", "normal-1"),
+    *("constant", "zeros", "gain-0.3", "gain-3", "gain-8"),
 )
+FIRST_SEEDS = {"tuning": 1000, "held-out": 2000}
 
 
-class Residual(nn.HybridBlock):
-    def __init__(self, width, activation):
-        super().__init__()
-        self.inner, self.outer = nn.Dense(width, activation=activation), nn.Dense(width)
-
-    def hybrid_forward(self, F, x):
-        return x + self.outer(self.inner(x))
+def _described(task, build, *arguments, **options):
+    words = [*map(str, arguments), *(f"{name}={value}" for name, value in options.items())]
+    name = f"{build.__name__.strip('_')}({', '.join(words)})"
+    return Architecture(name, task, partial(build, *arguments, **options))
 
 
-@dataclass(frozen=True)
-class Case:
-    architecture: str
-    depth: int
-    width: int
-    activation: str
-    scale: str
-    gate: str  # of a highway net
-    seed: int
-
-    def __str__(self):
-        gate = f", gate {self.gate}" if self.architecture == "highway" else ""
-        size = f"{self.depth} × {self.width}"
-        return f"{self.architecture} {size}, {self.activation}, {self.scale}{gate}"
-
-    def build(self):
-        net = self._layers()
-        gluon_init.initialize(net, self._initializer(), seed=self.seed)
-        return net
-
-    def _layers(self):
-        depth, width, activation = range(self.depth), self.width, self.activation
-        if self.architecture == "plain":
-            return digits.plain_net(self.depth, width, activation)
-        if self.architecture == "highway":
-            deep = self.gate == "for_depth"
-            bias = HighwayBias.for_depth(self.depth) if deep else HighwayBias(0, int(self.gate))
-            return digits.highway_net(self.depth, bias, width, activation)
-        if self.architecture == "residual":
-            return digits.classifier(nn.Dense(width), *(Residual(width, activation) for _ in depth))
-        if self.architecture == "batchnorm":
-            triples = ((nn.Dense(width), nn.BatchNorm(), nn.Activation(activation)) for _ in depth)
-            return digits.classifier(*(layer for triple in triples for layer in triple))
-        return digits.classifier(
-            nn.HybridLambda(lambda F, x: x.reshape((-1, 1, 8, 8))),
-            *(nn.Conv2D(width // 4, 3, padding=1, activation=activation) for _ in depth),
-        )
-
-    def _initializer(self):
-        if self.scale.startswith("gain"):
-            return FanIn(float(self.scale.split()[1]))
-        return {
-            "default": mx.init.Uniform(),
-            "truncnorm": TruncNorm(),
-            "xavier": mx.init.Xavier(),
-            "constant": mx.init.Constant(0.03),
-            "fanin": FanIn(),
-            "matched": FanIn(self.activation),
-            "orthogonal": FanIn(self.activation, distribution="orthogonal"),
-        }[self.scale]
+def _highway(depth, activation, width, gate):
+    bias = HighwayBias.for_depth(depth) if gate == "for_depth" else HighwayBias(0, gate)
+    return nets.highway(depth, activation, width, bias)
 
 
-def cases(group):
-    """Whoever moves a threshold after seeing the held-out nets needs new streams."""
-    streams = {"tuning": range(8), "held-out": range(8, 12)}[group]
-    return [case for stream in streams for case in _draw(stream, 150)]
+def _residual(blocks, activation, width, norm=None):
+    return nets.residual_mlp(blocks, activation, width, norm and getattr(nn, norm))
 
 
-def _draw(stream, count):
-    rng = np.random.default_rng(stream)
+def _transformer(depth, **options):
+    return nets.Transformer(depth, tasks.text().classes, **options)
 
-    def pick(options, shares=None):
-        return options[rng.choice(len(options), p=shares)]
 
-    return [
-        Case(
-            architecture := pick(list(DEPTHS), (0.35, 0.1, 0.15, 0.2, 0.2)),
-            pick(DEPTHS[architecture]),
-            pick((20, 32, 64)),
-            pick(("tanh", "relu", "sigmoid"), (0.45, 0.4, 0.15)),
-            pick(SCALES),
-            pick(("0", "-2", "for_depth")),
-            seed=1000 * stream + index,
-        )
-        for index in range(count)
-    ]
+def _language_model(kind, **options):
+    return nets.recurrent_language_model(kind, tasks.text().classes, **options)
+
+
+_rows = partial(_described, tasks.mnist)
+_images = partial(_described, tasks.mnist_images)
+_sequences = partial(_described, tasks.sequential_mnist)
+_text = partial(_described, tasks.text)
+
+ARCHITECTURES = {
+    "tuning": {
+        "plain": [
+            _rows(nets.mlp, 3, "relu", 64),
+            _rows(nets.mlp, 8, "sigmoid", 48, functional=True),
+            _rows(nets.mlp, 12, "gelu", 32),
+            _rows(nets.mlp, 25, "tanh", 32),
+            _rows(nets.mlp, 30, "relu", 48, functional=True),
+        ],
+        "batchnorm": [
+            _rows(nets.mlp, 4, "sigmoid", 32, batchnorm=True),
+            _rows(nets.mlp, 10, "relu", 48, batchnorm=True, functional=True),
+            _rows(nets.mlp, 20, "tanh", 32, batchnorm=True),
+            _rows(nets.mlp, 30, "relu", 32, batchnorm=True),
+            _images(nets.cnn, 5, "relu", 8, batchnorm=True),
+        ],
+        "residual": [
+            _rows(_residual, 3, "relu", 64),
+            _rows(_residual, 10, "tanh", 32),
+            _rows(_residual, 25, "relu", 32),
+            _rows(_residual, 8, "gelu", 32, norm="LayerNorm"),
+            _rows(_residual, 12, "relu", 32, norm="BatchNorm"),
+        ],
+        "highway": [
+            _rows(_highway, 4, "relu", 32, gate=-2),
+            _rows(_highway, 12, "tanh", 32, gate=0),
+            _rows(_highway, 25, "relu", 20, gate=0),
+            _rows(_highway, 30, "tanh", 20, gate="for_depth"),
+            _rows(_highway, 45, "tanh", 16, gate=-2),
+        ],
+        "convolutional": [
+            _images(nets.cnn, 2, "relu", 16),
+            _images(nets.cnn, 6, "sigmoid", 8),
+            _images(nets.cnn, 10, "tanh", 8, functional=True),
+            _images(nets.cnn, 18, "relu", 8),
+            _images(nets.UNet, 4),
+        ],
+        "transformer": [
+            _text(_transformer, 1, tied=True),
+            _text(_transformer, 2, pre_norm=True, tied=True, activation="gelu"),
+            _text(_transformer, 3),
+            _text(_transformer, 5, pre_norm=True, width=16),
+            _text(_transformer, 14, width=16),
+        ],
+        "recurrent": [
+            _sequences(nets.Recurrent, "lstm", 24),
+            _sequences(nets.Recurrent, "gru", 16),
+            _sequences(nets.Recurrent, "tanh", 32),
+            _text(_language_model, "lstm", units=32, depth=2),
+            _text(_language_model, "relu", units=48),
+        ],
+        "zoo": [
+            _images(zoo_nets.resnet, 1, (2, 2, 2)),
+            _images(zoo_nets.resnet, 2, (2, 2), 16, bottleneck=True),
+            _images(zoo_nets.vgg, (1, 2, 2)),
+            _images(zoo_nets.densenet, (3, 3)),
+            _images(zoo_nets.mobilenet, 1, 0.125),
+        ],
+    },
+    "held-out": {
+        "plain": [
+            _rows(nets.mlp, 2, "tanh", 48, functional=True),
+            _rows(nets.mlp, 6, "sigmoid", 64),
+            _rows(nets.mlp, 10, "relu", 64),
+            _rows(nets.mlp, 20, "leaky", 32, functional=True),
+            _rows(nets.mlp, 40, "tanh", 32),
+        ],
+        "batchnorm": [
+            _rows(nets.mlp, 3, "relu", 64, batchnorm=True),
+            _rows(nets.mlp, 8, "tanh", 48, batchnorm=True),
+            _rows(nets.mlp, 14, "sigmoid", 32, batchnorm=True, functional=True),
+            _rows(nets.mlp, 36, "relu", 32, batchnorm=True, functional=True),
+            _images(nets.cnn, 7, "leaky", 8, batchnorm=True),
+        ],
+        "residual": [
+            _rows(_residual, 5, "tanh", 48),
+            _rows(_residual, 12, "relu", 48),
+            _rows(_residual, 30, "leaky", 24),
+            _rows(_residual, 10, "relu", 32, norm="LayerNorm"),
+            _rows(_residual, 6, "tanh", 48, norm="BatchNorm"),
+        ],
+        "highway": [
+            _rows(_highway, 6, "tanh", 32, gate=-1),
+            _rows(_highway, 10, "relu", 32, gate=0),
+            _rows(_highway, 20, "tanh", 24, gate=-2),
+            _rows(_highway, 30, "tanh", 16, gate=0),
+            _rows(_highway, 40, "relu", 16, gate="for_depth"),
+        ],
+        "convolutional": [
+            _images(nets.cnn, 3, "tanh", 16),
+            _images(nets.cnn, 4, "sigmoid", 8, functional=True),
+            _images(nets.cnn, 9, "relu", 8, functional=True),
+            _images(nets.cnn, 20, "tanh", 8),
+            _images(nets.UNet, 6),
+        ],
+        "transformer": [
+            _text(_transformer, 1, pre_norm=True, tied=True, width=48),
+            _text(_transformer, 2, tied=True, width=24),
+            _text(_transformer, 3, pre_norm=True, width=24),
+            _text(_transformer, 5, activation="gelu", width=16),
+            _text(_transformer, 16, width=16),
+        ],
+        "recurrent": [
+            _sequences(nets.Recurrent, "lstm", 16),
+            _sequences(nets.Recurrent, "gru", 24),
+            _sequences(nets.Recurrent, "relu", 24),
+            _text(_language_model, "gru", units=32, depth=2),
+            _text(_language_model, "tanh", units=48, depth=2),
+        ],
+        "zoo": [
+            _images(zoo_nets.resnet, 2, (1, 2, 2)),
+            _images(zoo_nets.resnet, 1, (3, 2), 16, bottleneck=True),
+            _images(zoo_nets.vgg, (1, 1, 2), batch_norm=True),
+            _images(zoo_nets.densenet, (2, 2, 2)),
+            _images(zoo_nets.squeezenet, "1.1"),
+        ],
+    },
+}
+FAMILIES = tuple(ARCHITECTURES["tuning"])
+
+
+def lineups(group):
+    """For each architecture its family and its cases, which differ only in their start."""
+    members = [(family, one) for family, many in ARCHITECTURES[group].items() for one in many]
+    for seed, (family, architecture) in enumerate(members, FIRST_SEEDS[group]):
+        rng = np.random.default_rng(seed)
+        # "fanin" yields to the initializers that some of the zoo's models bring.
+        usual = [start for start in USUAL if (family, start) != ("zoo", "fanin")]
+        starts = [*rng.choice(usual, 2, replace=False), *rng.choice(OTHERS, 4, replace=False)]
+        yield family, [Case(architecture, str(start), seed) for start in starts]

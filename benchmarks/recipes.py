@@ -1,0 +1,68 @@
+"""The starts that the training benchmarks compare, by name."""
+
+import warnings
+
+import mxnet as mx
+import numpy as np
+
+import gluon_init
+
+AUTO = "auto"
+
+
+def started(net, start, batch, seed):
+    """``net`` with every value drawn, the same for the same seed."""
+    seed_everything(seed)
+    STARTS[start](net, batch, seed)
+    net(batch[:2])  # deferred parameters are drawn now, while the seed holds
+    return net
+
+
+def seed_everything(seed):
+    mx.random.seed(seed + 1)  # MXNet takes a seed of 0 for no seed
+    np.random.seed(seed)
+
+
+def _weights_from(initializer):
+    """It overrides a model's own choice for weights. Other parameters keep their defaults."""
+
+    def start(net, batch, seed):
+        for parameter in net.collect_params().values():
+            parameter.initialize(initializer if parameter.name.endswith("weight") else None)
+
+    return start
+
+
+def _gain(gain):
+    return _weights_from(mx.init.Xavier("gaussian", "in", magnitude=gain**2))
+
+
+_orthogonal = _weights_from(mx.init.Orthogonal(1.0, "normal"))
+
+
+def _lsuv(net, batch, seed):
+    """Mishkin and Matas, "All you need is a good init", 2016."""
+    _orthogonal(net, batch, seed)
+    net(batch[:2])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # a layer that misses the target shows in the score
+        gluon_init.calibrate(net, batch, target=1)
+
+
+STARTS = {
+    AUTO: lambda net, batch, seed: gluon_init.auto_initialize(net, batch, seed=seed),
+    "default": lambda net, batch, seed: net.initialize(),
+    "xavier": _weights_from(mx.init.Xavier()),
+    "he": _gain(2**0.5),
+    "lsuv": _lsuv,
+    "truncnorm-0.02": _weights_from(gluon_init.TruncNorm(stdev=0.02)),
+    "fanin": lambda net, batch, seed: gluon_init.initialize(net, "fanin", seed=seed),
+    "orthogonal": _orthogonal,
+    "normal-0.01": _weights_from(mx.init.Normal(0.01)),
+    "normal-1": _weights_from(mx.init.Normal(1)),
+    "constant": _weights_from(mx.init.Constant(0.03)),
+    "zeros": _weights_from(mx.init.Zero()),
+    "gain-0.3": _gain(0.3),
+    "gain-3": _gain(3),
+    "gain-8": _gain(8),
+}

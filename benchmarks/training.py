@@ -1,0 +1,95 @@
+"""Training runs that are saved as they finish, and the search over learning rates."""
+
+import math
+import sys
+import time
+from dataclasses import dataclass
+from typing import Callable
+
+import harness  # noqa: F401  (makes the examples importable)
+
+# isort: split
+from recipes import AUTO, started
+from results import Key, Outcome, Results
+
+import gluon_init
+
+ABOVE_CHANCE = 0.05  # an accuracy must beat chance by this much to count as any learning
+_STILL = 0.01  # a loss within this share of a uniform guess's has not moved
+
+
+class NotRunYet(LookupError):
+    pass
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str  # saved runs go by this name, so a changed net needs a new one
+    task: Callable  # returns the task, which is loaded only when it is needed
+    layers: Callable  # returns the net, not initialized
+
+
+@dataclass(frozen=True)
+class Case:
+    architecture: Architecture
+    start: str
+    seed: int
+
+    def __str__(self):
+        return f"{self.architecture.name}, {self.start}"
+
+    @property
+    def task(self):
+        return self.architecture.task()
+
+    @property
+    def batch(self):
+        return self.task.batch
+
+    def build(self):
+        return started(self.architecture.layers(), self.start, self.batch, self.seed)
+
+    def key(self, optimizer, rate):
+        return Key(self.architecture.name, self.start, self.seed, optimizer, rate)
+
+
+class Runner:
+    """Gives a saved outcome, or trains. With ``saved_only`` it raises NotRunYet instead."""
+
+    def __init__(self, saved_only=False):
+        self.results = Results()
+        self.saved_only = saved_only
+
+    def run(self, case, optimizer, rate):
+        key = case.key(optimizer, rate)
+        if saved := self.results.get(key):
+            return saved
+        if self.saved_only or (case.start == AUTO and not hasattr(gluon_init, "auto_initialize")):
+            raise NotRunYet(key)
+        began = time.process_time()
+        accuracy, losses = case.task.train(case.build(), optimizer, rate, case.seed)
+        uniform = math.log(case.task.classes)
+        moved = not all(math.isclose(loss, uniform, rel_tol=_STILL) for loss in losses)
+        outcome = Outcome(accuracy, moved, round(time.process_time() - began, 2))
+        self.results.add(key, outcome)
+        print(f"{case}, {optimizer} at {rate}: {outcome.cpu_seconds} s", file=sys.stderr)
+        return outcome
+
+    def descend(self, case, optimizer, rates, enough=math.inf):
+        """The accuracy at each rate, from the highest down, while a lower rate might help.
+
+        It cannot once the accuracy is past its peak, or if the loss never moved.
+        """
+        accuracies = {}
+        for rate in rates:
+            outcome = self.run(case, optimizer, rate)
+            accuracies[rate] = outcome.accuracy
+            best = max(accuracies.values())
+            past_peak = outcome.accuracy < best and has_learned(case.task, best)
+            if past_peak or best >= enough or not outcome.loss_moved:
+                break
+        return accuracies
+
+
+def has_learned(task, accuracy):
+    return accuracy > task.chance + ABOVE_CHANCE
