@@ -8,17 +8,25 @@ from ._analysis.calibration import calibrate
 from ._analysis.diagnosis import diagnose
 from ._blocks.highway import Highway
 from ._blocks.standardize import Standardize
+from ._initializers.delta_orthogonal import DeltaOrthogonal
 from ._initializers.fan_in import FanIn
 from ._initializers.highway_bias import HighwayBias
+from ._initializers.looks_linear import LooksLinear
+from ._initializers.recurrent import Recurrent
 from ._initializers.trunc_norm import TruncNorm
+from ._initializers.variance_scaling import VarianceScaling
 from ._planning.calls import initialize, plan
 
 __all__ = [
+    "DeltaOrthogonal",
     "FanIn",
     "Highway",
     "HighwayBias",
+    "LooksLinear",
+    "Recurrent",
     "Standardize",
     "TruncNorm",
+    "VarianceScaling",
     "calibrate",
     "diagnose",
     "initialize",

@@ -11,6 +11,7 @@ from gluon_init import Highway, Standardize
 def test_public_names():
     assert {name for name in vars(gluon_init) if not name.startswith("_")} == {
         *("FanIn", "HighwayBias", "TruncNorm", "Highway", "Standardize"),
+        *("VarianceScaling", "DeltaOrthogonal", "LooksLinear", "Recurrent"),
         *("initialize", "plan", "diagnose", "calibrate", "variance"),
     }
 

@@ -8,16 +8,17 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from gluon_init import FanIn, TruncNorm, _sampling
-from gluon_init._sampling import Distribution
+from gluon_init import FanIn, TruncNorm
+from gluon_init._sampling import independent, threads
+from gluon_init._sampling.distributions import Distribution
 
-SIZE = 128 * _sampling._CHUNK  # 33.5 million
+SIZE = 128 * independent._CHUNK  # 33.5 million
 
 
 @pytest.fixture(scope="module", params=[2, 3, math.inf], ids=["quantile", "redraws", "normal"])
 def draws(request):
     out = np.empty(SIZE, np.float32)
-    _sampling.fill(out, Distribution(0, 1, -request.param, request.param), [7])
+    independent.fill(out, Distribution(0, 1, -request.param, request.param), [7])
     return out, stats.truncnorm(-request.param, request.param)
 
 
@@ -32,7 +33,7 @@ def test_body_and_tails_have_their_exact_mass(draws):
 
 
 # Neighbours share a 64-bit word, and values half a chunk apart share a Box–Muller radius.
-@pytest.mark.parametrize("lag", [1, 2, _sampling._CHUNK // 2, _sampling._CHUNK])
+@pytest.mark.parametrize("lag", [1, 2, independent._CHUNK // 2, independent._CHUNK])
 def test_values_are_independent_within_and_across_chunks(draws, lag):
     out, exact = draws
     octile = np.zeros(SIZE, np.uint8)
@@ -46,18 +47,18 @@ def test_quantile_is_accurate_to_float32():
     u = np.linspace(-1, 1, 200_000) * math.erf(math.sqrt(2))
     fitted, single = u.copy(), u.astype(np.float32)
     exact_single = math.sqrt(2) * special.erfinv(single.astype(float))
-    _sampling.central_quantile(fitted)
-    _sampling.central_quantile(single)
+    independent.central_quantile(fitted)
+    independent.central_quantile(single)
     np.testing.assert_allclose(fitted, math.sqrt(2) * special.erfinv(u), rtol=1e-7)
     np.testing.assert_allclose(single, exact_single, rtol=4e-7)
 
 
 def test_thread_count_does_not_change_the_values(monkeypatch):
     results = []
-    for threads in (1, 3):
-        monkeypatch.setattr(_sampling.os, "cpu_count", lambda threads=threads: threads)
-        results.append(np.empty(5 * _sampling._CHUNK + 7, np.float32))
-        _sampling.fill(results[-1], Distribution(0, 1, -3, 3), [1, 2])
+    for cores in (1, 3):
+        monkeypatch.setattr(threads.os, "cpu_count", lambda cores=cores: cores)
+        results.append(np.empty(5 * independent._CHUNK + 7, np.float32))
+        independent.fill(results[-1], Distribution(0, 1, -3, 3), [1, 2])
     np.testing.assert_array_equal(*results)
 
 
@@ -73,7 +74,7 @@ def test_thread_count_does_not_change_the_values(monkeypatch):
     ],
 )
 def test_an_embedding_needs_little_extra_memory(init, dtype, stype, monkeypatch):
-    monkeypatch.setattr(_sampling.os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(threads.os, "cpu_count", lambda: 64)
     out = mx.nd.zeros((30522, 768), dtype=dtype, stype=stype)
     tracemalloc.start()
     init("weight", out)

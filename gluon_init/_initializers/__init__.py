@@ -1,1 +1,1 @@
-"""The three initializers, on one small base."""
+"""The initializers: one scheme to a file, on one small base."""

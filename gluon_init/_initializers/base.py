@@ -1,4 +1,4 @@
-"""What the three initializers share: arguments, serialization, aliases and dispatch."""
+"""What all initializers share: arguments, serialization, dispatch and the checks of a fill."""
 
 from __future__ import annotations
 
@@ -7,30 +7,40 @@ import dataclasses
 import difflib
 import json
 import warnings
-from typing import Any, ClassVar, Sequence, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Optional, Sequence, Tuple, TypeVar
 
 import mxnet as mx
 import numpy as np
 
-from .. import _sampling
 from .._layer_info import WEIGHT_ROLES, LayerInfo
 from .._mx import arrays, streams
+from .._sampling import distributions, independent
+from .._sampling.distributions import Distribution
+from .._warnings import warn
 from . import naming
 
+if TYPE_CHECKING:
+    Array = np.ndarray[Any, Any]
+
 Class = TypeVar("Class", bound="type[BaseInitializer]")
+Shape = Tuple[int, ...]
 
 _FLOATS = ("float16", "float32", "float64")
 # Spellings of our arguments in other libraries, too unlike ours for difflib.
 _SYNONYMS = {
     "a": "lower",
     "b": "upper",
+    "factor_type": "mode",
     "loc": "mean",
+    "magnitude": "scale",
     "mu": "mean",
     "nonlinearity": "gain",
     "p": "fan_in",
+    "rnd_type": "distribution",
     "scale": "stdev",
     "sigma": "stdev",
 }
+_LEAST_LIKENESS = 0.5  # of a mistyped keyword to the one that is suggested
 
 
 class Target(mx.init.InitDesc):
@@ -40,29 +50,32 @@ class Target(mx.init.InitDesc):
 
 
 class BaseInitializer(mx.init.Initializer):
-    """MXNet calls ``__call__`` on a block's initializer and ``_init_weight`` on a parameter's."""
+    """MXNet calls ``__call__`` on a block's initializer and ``_init_weight`` on a parameter's.
 
-    _aliases: ClassVar[tuple[str, str]]
-    _arguments: ClassVar[tuple[str, ...]]
+    A scheme gives ``_std`` and ``_distribution``, and ``_fill`` unless its values are
+    independent. Its ``_check_shape`` refuses what it cannot fill.
+    """
 
+    _aliases: ClassVar[Tuple[str, ...]]
+    _arguments: ClassVar[Tuple[str, ...]]
     # Set on the copies that ``for_layer`` returns.
-    _layer: LayerInfo | None = None
+    _layer: Optional[LayerInfo] = None
 
     def __init__(self, **kwargs: Any) -> None:
         if fields := kwargs.pop("_layer", None):  # from ``dumps()``, where tuples became lists
-            self._layer = LayerInfo(
-                **{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
-            )
+            fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+            self._layer = LayerInfo(**fields)
         super().__init__(**kwargs)
         for keyword, value in kwargs.items():
-            close = difflib.get_close_matches(keyword.lower(), self._arguments, 1, 0.5)
-            meant = [name for name in (_SYNONYMS.get(keyword), *close) if name in self._arguments]
-            advice = f"Did you mean {meant[0]}=?" if meant else f"It takes {self._arguments}."
-            warnings.warn(
-                f"{type(self).__name__} ignores {keyword}={value!r}. {advice}", stacklevel=3
-            )
+            warn(f"{type(self).__name__} ignores {keyword}={value!r}. {self._advice(keyword)}")
 
-    def for_layer(self, layer: LayerInfo) -> mx.init.Initializer | None:
+    def _advice(self, keyword: str) -> str:
+        """What to do in place of passing an unknown keyword."""
+        close = difflib.get_close_matches(keyword.lower(), self._arguments, 1, _LEAST_LIKENESS)
+        meant = [name for name in (_SYNONYMS.get(keyword), *close) if name in self._arguments]
+        return f"Did you mean {meant[0]}=?" if meant else f"It takes {self._arguments}."
+
+    def for_layer(self, layer: LayerInfo) -> Optional[mx.init.Initializer]:
         """Return the initializer that fills one parameter of a layer, or None to leave it.
 
         :func:`gluon_init.initialize` calls this method on any initializer that has it, yours
@@ -90,10 +103,6 @@ class BaseInitializer(mx.init.Initializer):
     def _sets(self, layer: LayerInfo) -> bool:
         return layer.role in WEIGHT_ROLES
 
-    def _std(self, shape: tuple[int, ...] | None) -> float | None:
-        """The standard deviation of each value drawn; None while a deferred shape hides it."""
-        raise NotImplementedError
-
     @property
     def _kwargs(self) -> dict[str, Any]:
         """What MXNet's ``==`` compares. It is live, since the arguments are public attributes."""
@@ -106,7 +115,7 @@ class BaseInitializer(mx.init.Initializer):
     def dumps(self) -> str:
         # The underscore alias stays ours if gluonnlp takes the plain one. A subclass has its own.
         ours = "_aliases" in vars(type(self))
-        name = self._aliases[1] if ours else type(self).__name__.lower()
+        name = self._aliases[-1] if ours else type(self).__name__.lower()
         layer = {"_layer": dataclasses.asdict(self._layer)} if self._layer else {}
         return json.dumps([name, {**self._kwargs, **layer}], default=_jsonable)
 
@@ -114,6 +123,19 @@ class BaseInitializer(mx.init.Initializer):
         return describe(self)
 
     def __call__(self, desc: str, arr: Any) -> None:
+        """Fill an MXNet array, as in ``init("weight", array)``.
+
+        The name follows MXNet's conventions. One that ends in ``bias``, ``beta``, ``_min`` or a
+        running mean starts at 0, and one that ends in ``gamma``, ``_max`` or a running variance
+        at 1, unless this initializer is meant for such a parameter.
+
+        Raises
+        ------
+        TypeError
+            If the array is not MXNet's, or its dtype is not float16, float32 or float64.
+        ValueError
+            If its shape does not suit this initializer, or its dtype cannot hold the values.
+        """
         if not (isinstance(desc, str) and arrays.is_array(arr)):
             raise TypeError(
                 f"{type(self).__name__} was called with {type(desc).__name__} and "
@@ -123,17 +145,26 @@ class BaseInitializer(mx.init.Initializer):
         if name.global_init is None:
             name.global_init = self
         own = name.attrs.get("__init__") or None
-        # Gluon hands a block's initializer back to it for a parameter that has none.
-        unclaimed = own is self or (isinstance(own, (str, dict)) and mx.init.create(own) == self)
-        if self._layer:
+        if self._is_same(own):
+            # Gluon hands a block's initializer back to it for a parameter that has none.
+            self._dispatch(name, arr, None, None)
+        else:
+            self._dispatch(name, arr, own, own or naming.conventional_initializer(name))
+        self._verbose_print(name, own or self, arr)
+
+    def _is_same(self, other: Any) -> bool:
+        if isinstance(other, (str, dict)):
+            return bool(mx.init.create(other) == self)
+        return other is self
+
+    def _dispatch(self, name: mx.init.InitDesc, arr: Any, own: Any, claimant: Any) -> None:
+        """``claimant`` is the parameter's own initializer, or else the one its name calls for."""
+        if self._layer or (naming.is_bias(name) and self._takes_bias(name, own)):
             self._init_weight(name, arr)
-        elif naming.is_bias(name) and self._takes_bias(name, None if unclaimed else own):
-            self._init_weight(name, arr)
-        elif chosen := not unclaimed and (own or naming.conventional_initializer(name)):
-            mx.init.create(chosen)._init_weight(name, arr)
+        elif claimant:
+            mx.init.create(claimant)._init_weight(name, arr)
         else:
             self._init_unclaimed(name, arr)
-        self._verbose_print(name, own or self, arr)
 
     def _takes_bias(self, name: str, own: Any) -> bool:
         """Whether, given to a whole block, this sets a bias whose own initializer is ``own``."""
@@ -142,23 +173,52 @@ class BaseInitializer(mx.init.Initializer):
     def _init_unclaimed(self, name: mx.init.InitDesc, arr: Any) -> None:
         self._init_weight(name, arr)
 
-    def _check(self, name: str, shape: tuple[int, ...] | None, dtype: Any) -> None:
+    def _init_weight(self, name: str, arr: Any) -> None:
+        shape = arr.shape
+        self._check(name, shape, arr.dtype)
+        if 0 in shape:
+            return
+        key = key_for(name) if self._is_random() else ()
+        with arrays.overwriting(arr) as out:
+            self._fill(out, key)
+
+    def _check(self, name: str, shape: Shape | None, dtype: Any) -> None:
         """Raise if this cannot fill such a parameter. The shape is None while deferred."""
         if (found := arrays.dtype_name(dtype)) not in _FLOATS:
             raise TypeError(
                 f"{type(self).__name__} cannot fill '{name}', whose dtype is {found}. "
                 f"Use one of {', '.join(_FLOATS)}, and cast afterwards if you need to."
             )
-
-    def _draw(self, name: str, arr: Any, distribution: _sampling.Distribution) -> None:
-        if fault := distribution.fault(arr.dtype):
+        if shape is not None:
+            self._check_shape(name, shape)
+            if 0 in shape:
+                return
+        values = self._distribution(shape)
+        if values and (fault := distributions.fault(values, found)):
             raise ValueError(
-                f"{self!r} cannot fill '{name}': {fault} in {np.dtype(arr.dtype)}. "
+                f"{self!r} cannot fill '{name}': {fault} in {found}. "
                 "Use a wider dtype or another scale."
             )
-        key = key_for(name)
-        with arrays.overwriting(arr) as out:
-            _sampling.fill(out, distribution, key)
+
+    def _check_shape(self, name: str, shape: Shape) -> None:
+        pass
+
+    def _is_random(self) -> bool:
+        """Whether a fill takes a key from MXNet's stream."""
+        return True
+
+    def _std(self, shape: Shape | None) -> float | None:
+        """The standard deviation of the values; None while a deferred shape hides it."""
+        raise NotImplementedError
+
+    def _distribution(self, shape: Shape | None) -> Distribution | None:
+        """That of one value, which the dtype must hold; None while a deferred shape hides it."""
+        raise NotImplementedError
+
+    def _fill(self, out: Array, key: Sequence[int]) -> None:
+        values = self._distribution(out.shape)
+        assert values is not None  # a scheme that can lack one refuses before it gets here
+        independent.fill(out, values, key)
 
 
 def key_for(name: str) -> Sequence[int]:

@@ -2,42 +2,74 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Any
+from typing import Any, Optional, Union
 
 import mxnet as mx
 
-from .. import _checks, _sampling
+from .. import _checks
 from .._layer_info import BIAS_ROLES, LayerInfo
-from .._mx import arrays
-from . import naming
-from .base import BaseInitializer, is_default_bias, key_for, register
-
-GAINS = {"linear": 1.0, "sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2)}
-_DISTRIBUTIONS = ("normal", "truncnorm", "uniform", "orthogonal")
-_STD_WITHIN_TWO = _sampling.truncated_std(-2, 2)
+from . import gains
+from .base import Shape, is_default_bias, register
+from .scaled import Scaled
 
 
 @register
-class FanIn(BaseInitializer):
+class FanIn(Scaled):
     """Mean 0 and σ = gain·(p + 1)^(-1/2), for a unit with p inputs and a bias.
 
-    Aliases: ``"fanin"``, ``"fan_in"``.
+    If the inputs have mean 0 and variance 1, the unit's weighted sum then has variance gain².
 
     The bias is the rule's (p + 1)th weight, but a vector does not show p. So biases are drawn
     only when ``fan_in`` is given, or through :func:`gluon_init.initialize`, which reads p from
-    each layer. Otherwise they stay as Gluon sets them.
+    each layer. Otherwise they stay as Gluon sets them. Nor does a shape tell a Dense weight from
+    an embedding or a transposed convolution, whose p only that function finds.
+
+    Aliases: ``"fanin"``, ``"fan_in"``.
 
     Parameters
     ----------
     gain
-        A number, or an activation's name: linear and sigmoid 1, tanh 5/3, relu √2.
+        A positive number, or the activation f, as a name or as a Gluon block such as
+        ``nn.LeakyReLU(0.2)``. An activation's gain is E[f(z)²]^(-1/2) for a standard normal z,
+        which keeps the variance from one layer to the next. It is √2 for ``"relu"``, and 1 for
+        ``"linear"`` and ``"selu"``. By convention, ``"sigmoid"`` has 1 and ``"tanh"`` 5/3.
+        The other names are ``"leaky_relu"``, ``"prelu"``, ``"elu"``, ``"gelu"``, ``"swish"``,
+        ``"silu"``, ``"softrelu"`` (or ``"softplus"``), ``"softsign"``, ``"mish"`` and
+        ``"log_sigmoid"``. By name, the first two have MXNet's default slope of 0.25; pass the
+        block for any other.
     distribution
         ``"normal"``, ``"truncnorm"``, ``"uniform"`` or ``"orthogonal"``. Each has exactly σ per
-        entry; for the truncated normal that is *after* truncation.
+        entry; for the normal that is truncated at ±2 deviations, that is *after* truncation.
     fan_in
         p. By default, the product of the array's shape after its first axis.
     count_bias
-        If false, σ = gain·p^(-1/2).
+        If false, σ = gain·p^(-1/2), which is LeCun's rule.
+
+    Raises
+    ------
+    ValueError
+        If it is given a vector whose p it cannot know, or if the dtype cannot hold the values.
+
+    See Also
+    --------
+    VarianceScaling : Scales by the fan-out, or by the mean of the two fans.
+
+    Notes
+    -----
+    ``"orthogonal"`` makes the rows, or the columns if they are fewer, orthogonal, and scales them
+    to σ per entry. The singular values are therefore not always ``gain``. In a recurrent layer, p
+    counts the inputs and the state together, so ``rnn.RNN(64, input_size=300)`` gets a state
+    matrix with singular values of 0.42. :class:`Recurrent` gives 1.
+
+    Orthogonal values can differ in their last digits with the number of threads that NumPy's
+    BLAS library uses.
+
+    References
+    ----------
+    LeCun, Bottou, Orr and Müller, "Efficient BackProp", 1998, for p^(-1/2).
+
+    He, Zhang, Ren and Sun, "Delving Deep into Rectifiers", ICCV 2015, for the gains of ReLU and
+    leaky ReLU.
 
     Examples
     --------
@@ -45,6 +77,8 @@ class FanIn(BaseInitializer):
     >>> layer.initialize(FanIn())
     >>> round(float(layer.weight.data().asnumpy().std()), 2)
     0.1
+    >>> round(FanIn(nn.LeakyReLU(0.2)).gain, 3)
+    1.387
     """
 
     _aliases = ("fanin", "fan_in")
@@ -52,20 +86,22 @@ class FanIn(BaseInitializer):
 
     def __init__(
         self,
-        gain: float | str = 1.0,
+        gain: Union[float, str, mx.gluon.Block] = 1.0,
         *,
         distribution: str = "normal",
-        fan_in: float | None = None,
+        fan_in: Optional[float] = None,
         count_bias: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        if isinstance(gain, str):
-            gain = GAINS[_checks.choice("gain", gain, GAINS)]
-        self.gain = _checks.number("gain", gain, above=0)
-        self.distribution = _checks.choice("distribution", distribution, _DISTRIBUTIONS)
+        super().__init__(distribution, **kwargs)
+        self.gain = gains.parse(gain)
         self.fan_in = None if fan_in is None else _checks.integer("fan_in", fan_in, at_least=1)
         self.count_bias = _checks.flag("count_bias", count_bias)
+
+    def _advice(self, keyword: str) -> str:
+        if keyword in ("mode", "factor_type"):
+            return "For another fan, use VarianceScaling(mode='fan_out') or mode='fan_avg'."
+        return super()._advice(keyword)
 
     def _sets(self, layer: LayerInfo) -> bool:
         if layer.role in BIAS_ROLES:
@@ -75,16 +111,10 @@ class FanIn(BaseInitializer):
     def _takes_bias(self, name: str, own: Any) -> bool:
         return self.fan_in is not None and is_default_bias(own)
 
-    def _init_unclaimed(self, name: mx.init.InitDesc, arr: Any) -> None:
-        if naming.is_bias(name):
-            self._init_bias(name, arr)
-        else:
-            self._init_weight(name, arr)
-
-    def _check(self, name: str, shape: tuple[int, ...] | None, dtype: Any) -> None:
-        super()._check(name, shape, dtype)
-        told_by_layer = self._layer and (self._layer.inputs or self._layer.role in BIAS_ROLES)
-        if self.fan_in is None and not told_by_layer and shape is not None and len(shape) < 2:
+    def _check_shape(self, name: str, shape: Shape) -> None:
+        layer = self._layer
+        layer_will_tell = layer is not None and bool(layer.inputs or layer.role in BIAS_ROLES)
+        if len(shape) < 2 and self.fan_in is None and not layer_will_tell:
             raise ValueError(
                 f"FanIn cannot read a fan-in from '{name}', of shape {shape}. Pass "
                 "FanIn(fan_in=p), or give that parameter another initializer. For a layer's "
@@ -98,32 +128,16 @@ class FanIn(BaseInitializer):
             return self._std_for(self.fan_in, biases=1)
         if layer := self._layer:
             return self._std_for(layer.inputs, layer.biases) if layer.inputs else None
-        return self._std_from_shape(shape) if shape and len(shape) > 1 else None
-
-    def _std_from_shape(self, shape: tuple[int, ...]) -> float:
+        if shape is None or len(shape) < 2:
+            return None
         return self._std_for(math.prod(shape[1:]), biases=1)
 
     def _std_for(self, inputs: float, biases: int) -> float:
-        return self.gain / math.sqrt(inputs + biases * self.count_bias)
+        terms = inputs + biases if self.count_bias else inputs
+        return self.gain / math.sqrt(terms)
 
     def _for_layer(self, inputs: float, biases: int) -> FanIn:
         """A copy that has this layer's σ on an array of any shape."""
         exact = copy.copy(self)
         exact.gain, exact.fan_in, exact.count_bias = self._std_for(inputs, biases), 1, False
         return exact
-
-    def _init_weight(self, name: str, arr: Any) -> None:
-        self._check(name, arr.shape, arr.dtype)
-        if 0 in arr.shape:
-            return
-        std = self._std(arr.shape) or self._std_from_shape(arr.shape)
-        if self.distribution == "orthogonal":
-            key = key_for(name)
-            with arrays.overwriting(arr) as out:
-                _sampling.fill_orthogonal(out, std, key)
-        elif self.distribution == "truncnorm":
-            self._draw(name, arr, _sampling.Distribution(0, std / _STD_WITHIN_TWO, -2, 2))
-        elif self.distribution == "uniform":
-            self._draw(name, arr, _sampling.Distribution(0, std * math.sqrt(3), -1, 1, flat=True))
-        else:
-            self._draw(name, arr, _sampling.Distribution(0, std))

@@ -1,16 +1,19 @@
 from __future__ import annotations
 
 import math
-import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any, Optional, Sequence, Union
 
 import mxnet as mx
 
 from .. import _checks
 from .._layer_info import BIAS_ROLES, WEIGHT_ROLES, LayerInfo
-from .._mx import arrays
+from .._sampling.distributions import Distribution
+from .._warnings import warn
 from . import naming
-from .base import BaseInitializer, is_default_bias, register, resolve
+from .base import BaseInitializer, Shape, is_default_bias, register, resolve
+
+if TYPE_CHECKING:
+    from .base import Array
 
 
 @register
@@ -20,8 +23,12 @@ class HighwayBias(BaseInitializer):
     Aliases: ``"highwaybias"``, ``"highway_bias"``.
 
     A highway layer computes t·H(x) + (1 − t)·x with t = sigmoid(gate), so a negative gate bias
-    starts it near the identity. Given to ``block.initialize``, this sets every bias that has no
-    initializer but the default.
+    starts it near the identity. The gate opens the *transform* path; a library that gates the
+    carry path, such as AllenNLP, has the opposite sign.
+
+    Given to ``block.initialize``, this sets every bias that has no initializer but the default.
+    A layer's own initializer wins, with a warning if that is a highway bias with other values.
+    So in a net that has other layers too, pass this as the highway layers' ``bias_initializer``.
 
     Parameters
     ----------
@@ -31,6 +38,15 @@ class HighwayBias(BaseInitializer):
         The value for the second half. Deep stacks need a lower one: see :meth:`for_depth`.
     weight_initializer
         What the weights get when this is given to a whole block. None is Gluon's default.
+
+    Raises
+    ------
+    ValueError
+        If it is given a bias of odd length or a weight, or if the dtype cannot hold a value.
+
+    References
+    ----------
+    Srivastava, Greff and Schmidhuber, "Training Very Deep Networks", NIPS 2015.
 
     Examples
     --------
@@ -48,7 +64,7 @@ class HighwayBias(BaseInitializer):
         nonlinear_transform_bias: float = 0.0,
         transform_gate_bias: float = -2.0,
         *,
-        weight_initializer: mx.init.Initializer | str | None = None,
+        weight_initializer: Union[mx.init.Initializer, str, None] = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -72,13 +88,15 @@ class HighwayBias(BaseInitializer):
         Each gate then opens by about 1/(e·num_layers), so the share of the input that the whole
         stack carries does not fall with depth.
 
+        Examples
+        --------
         >>> round(HighwayBias.for_depth(50).transform_gate_bias, 2)
         -4.91
         """
         depth = _checks.integer("num_layers", num_layers, at_least=1)
         return cls(transform_gate_bias=-1 - math.log(depth), **kwargs)
 
-    def for_layer(self, layer: LayerInfo) -> mx.init.Initializer | None:
+    def for_layer(self, layer: LayerInfo) -> Optional[mx.init.Initializer]:
         """Return itself for a bias, and ``weight_initializer``, which may be None, for a weight."""
         if layer.role in BIAS_ROLES:
             return self
@@ -88,7 +106,7 @@ class HighwayBias(BaseInitializer):
             return self.weight_initializer.for_layer(layer)
         return self.weight_initializer
 
-    def _std(self, shape: tuple[int, ...] | None) -> float:
+    def _std(self, shape: Shape | None) -> float:
         return 0.0
 
     def _for_weights(self) -> mx.init.Initializer:
@@ -99,11 +117,10 @@ class HighwayBias(BaseInitializer):
             return True
         theirs = highway_values(mx.init.create(own))
         if theirs and theirs != highway_values(self):
-            warnings.warn(
+            warn(
                 f"HighwayBias{highway_values(self)} is ignored where a layer has its own "
                 f"HighwayBias{theirs}. Pass it to the layer's constructor, or aim it with "
-                "gluon_init.initialize(net, rules={'<layer>.bias': ...}).",
-                stacklevel=2,
+                "gluon_init.initialize(net, rules={'<layer>.bias': ...})."
             )
         return False
 
@@ -114,7 +131,7 @@ class HighwayBias(BaseInitializer):
         else:
             self._for_weights()._init_weight(name, arr)
 
-    def _check(self, name: str, shape: tuple[int, ...] | None, dtype: Any) -> None:
+    def _check(self, name: str, shape: Shape | None, dtype: Any) -> None:
         super()._check(name, shape, dtype)
         # A bare "weight" proves nothing about a vector: it is MXNet 2's name for any Parameter.
         if naming.is_weight(name) and (name != "weight" or shape is None or len(shape) > 1):
@@ -129,11 +146,18 @@ class HighwayBias(BaseInitializer):
                 "such as mx.init.Zero()."
             )
 
-    def _init_weight(self, name: str, arr: Any) -> None:
-        self._check(name, arr.shape, arr.dtype)
-        with arrays.overwriting(arr) as out:
-            out[: len(out) // 2] = self.nonlinear_transform_bias
-            out[len(out) // 2 :] = self.transform_gate_bias
+    def _is_random(self) -> bool:
+        return False
+
+    def _distribution(self, shape: Shape | None) -> Distribution:
+        return Distribution(
+            max(self.nonlinear_transform_bias, self.transform_gate_bias, key=abs), 0
+        )
+
+    def _fill(self, out: Array, key: Sequence[int]) -> None:
+        half = len(out) // 2
+        out[:half] = self.nonlinear_transform_bias
+        out[half:] = self.transform_gate_bias
 
 
 def highway_values(initializer: Any) -> tuple[float, float] | None:

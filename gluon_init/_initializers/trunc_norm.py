@@ -1,15 +1,21 @@
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, Sequence
 
-from .. import _checks, _sampling
-from .._mx import arrays
-from .base import BaseInitializer, register
+from .. import _checks
+from .._sampling.distributions import Distribution, truncated_std
+from .base import BaseInitializer, Shape, register
+
+if TYPE_CHECKING:
+    from .base import Array
 
 
 @register
 class TruncNorm(BaseInitializer):
     """A normal distribution whose values beyond the bounds are dropped and re-picked.
+
+    Each value is ``mean + stdev·z``, where z is a standard normal kept between ``lower`` and
+    ``upper``. No value lies outside the bounds, even after rounding to float16.
 
     Aliases: ``"truncnorm"``, ``"trunc_norm"``.
 
@@ -24,6 +30,12 @@ class TruncNorm(BaseInitializer):
         The bounds, in standard deviations from the mean. They enclose it and may be infinite.
     exact_std
         Rescale about ``mean``, bounds and all, so that the result has ``stdev``.
+
+    Raises
+    ------
+    ValueError
+        If ``stdev`` is negative or the bounds do not enclose the mean. When it fills an array,
+        if the array's dtype cannot hold the values.
 
     Examples
     --------
@@ -58,18 +70,21 @@ class TruncNorm(BaseInitializer):
                 "standard deviations from it, as in lower=-2, upper=2."
             )
 
-    def _std(self, shape: tuple[int, ...] | None = None) -> float:
-        return self._scale() * _sampling.truncated_std(self.lower, self.upper)
+    def _std(self, shape: Shape | None = None) -> float:
+        return self._scale() * truncated_std(self.lower, self.upper)
 
     def _scale(self) -> float:
-        shrinkage = _sampling.truncated_std(self.lower, self.upper) if self.exact_std else 1
+        shrinkage = truncated_std(self.lower, self.upper) if self.exact_std else 1
         return self.stdev / shrinkage
 
-    def _init_weight(self, name: str, arr: Any) -> None:
-        self._check(name, arr.shape, arr.dtype)
-        if self.stdev:
-            normal = _sampling.Distribution(self.mean, self._scale(), self.lower, self.upper)
-            self._draw(name, arr, normal)
+    def _is_random(self) -> bool:
+        return self.stdev > 0
+
+    def _distribution(self, shape: Shape | None) -> Distribution:
+        return Distribution(self.mean, self._scale(), self.lower, self.upper)
+
+    def _fill(self, out: Array, key: Sequence[int]) -> None:
+        if self._is_random():
+            super()._fill(out, key)
         else:
-            with arrays.overwriting(arr) as out:
-                out.fill(self.mean)
+            out.fill(self.mean)

@@ -104,7 +104,7 @@ def test_unknown_keyword_warns_and_goes_to_the_base(cls, keyword, meant):
         (TruncNorm, "lower", 0.5, ValueError),
         (TruncNorm, "upper", -1, ValueError),
         (TruncNorm, "exact_std", "no", TypeError),
-        (FanIn, "gain", "swish", ValueError),
+        (FanIn, "gain", "squish", ValueError),
         (FanIn, "gain", 0, ValueError),
         (FanIn, "distribution", "gaussian", ValueError),
         (FanIn, "fan_in", 0, ValueError),

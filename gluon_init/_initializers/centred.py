@@ -1,0 +1,85 @@
+"""The base of the schemes that put one matrix over the channels, at the kernel's centre."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Optional, Sequence
+
+import mxnet as mx
+import numpy as np
+
+from .._layer_info import WEIGHT_ROLES, LayerInfo
+from .._warnings import warn
+from . import naming
+from .base import BaseInitializer, Shape
+from .fan_in import FanIn
+
+if TYPE_CHECKING:
+    from .base import Array
+
+_PLAIN_LAYER = LayerInfo("other", "weight", assumed=True)
+
+
+class Centred(BaseInitializer):
+    """A subclass gives ``_fill_matrix``, and the sum of the squares of what that writes."""
+
+    def for_layer(self, layer: LayerInfo) -> Optional[mx.init.Initializer]:
+        """Return a copy for this layer's weight. An embedding's gets :class:`FanIn`."""
+        if layer.kind == "embedding" and layer.role in WEIGHT_ROLES:
+            return FanIn().for_layer(layer)  # its rows are looked up, not summed
+        return super().for_layer(layer)
+
+    @property
+    def _layout(self) -> LayerInfo:
+        return self._layer or _PLAIN_LAYER
+
+    def _channels(self, shape: Shape) -> tuple[int, int]:
+        """The lengths of the weight's output axis and input axis."""
+        return shape[self._layout.out_axis], shape[self._layout.in_axis]
+
+    def _init_unclaimed(self, name: str, arr: Any) -> None:
+        if naming.is_bias(name):
+            self._init_bias(name, arr)
+        else:
+            self._init_weight(name, arr)
+
+    def _check_shape(self, name: str, shape: Shape) -> None:
+        scheme = type(self).__name__
+        if len(shape) < 2:
+            raise ValueError(
+                f"{scheme} needs a matrix or a kernel, but '{name}' has shape {shape}. Give "
+                "that parameter another initializer."
+            )
+        if len(shape) > 2 and not self._layer and self._needs_layer(shape):
+            warn(
+                f"{scheme} cannot tell from a weight whether its convolution is grouped, "
+                "transposed or channel-last, and takes it for a plain one. Use "
+                f"gluon_init.initialize(net, {self!r}), which reads that from the layer."
+            )
+
+    def _needs_layer(self, shape: Shape) -> bool:
+        """Groups show as a long first axis, and a channel-last layout as a long last one."""
+        return shape[1] < max(shape)
+
+    def _std(self, shape: Shape | None) -> float | None:
+        if shape is None or len(shape) < 2:
+            return None
+        return math.sqrt(self._sum_of_squares(*self._channels(shape)) / math.prod(shape))
+
+    def _fill(self, out: Array, key: Sequence[int]) -> None:
+        weight = np.moveaxis(out, (self._layout.out_axis, self._layout.in_axis), (0, 1))
+        centre = tuple((size - 1) // 2 for size in weight.shape[2:])
+        if not centre:
+            self._fill_matrix(weight, key)
+            return
+        matrix = np.empty(weight.shape[:2], out.dtype)  # BLAS cannot work on a strided slice
+        self._fill_matrix(matrix, key)
+        out.fill(0)
+        weight[(..., *centre)] = matrix
+
+    def _sum_of_squares(self, outputs: int, inputs: int) -> float:
+        raise NotImplementedError
+
+    def _fill_matrix(self, matrix: Array, key: Sequence[int]) -> None:
+        """Fill a matrix of shape (outputs, inputs)."""
+        raise NotImplementedError

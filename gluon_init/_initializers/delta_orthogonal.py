@@ -1,0 +1,96 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Sequence, Union
+
+import mxnet as mx
+import numpy as np
+
+from .._sampling.distributions import Distribution
+from .._sampling.orthogonal import fill_orthogonal
+from . import gains
+from .base import Shape, register
+from .centred import Centred
+
+if TYPE_CHECKING:
+    from .base import Array
+
+
+@register
+class DeltaOrthogonal(Centred):
+    """A kernel that is 0 except at its centre, where it is orthogonal over the channels.
+
+    The centre is gain·Q, with a uniformly random orthogonal Q for each group of channels. So the
+    convolution starts by rotating each position's channels, and multiplies its input's norm by
+    exactly ``gain``. That lets very deep stacks of tanh convolutions train. With fewer outputs
+    than inputs, Q has orthonormal rows, and each output keeps the inputs' variance instead.
+
+    A Dense weight is plain orthogonal, and a recurrent layer gets one Q for each gate. An
+    embedding gets :class:`FanIn`. Biases stay as Gluon sets them.
+
+    Aliases: ``"deltaorthogonal"``, ``"delta_orthogonal"``.
+
+    Parameters
+    ----------
+    gain
+        Each singular value of the centre: a positive number, or an activation as in
+        :class:`FanIn`.
+
+    Raises
+    ------
+    ValueError
+        If it is given a vector, or if the dtype cannot hold the values.
+
+    Warns
+    -----
+    UserWarning
+        If it has only the array to go by, and a grouped or channel-last convolution could have
+        a weight of that shape. It then assumes a plain one. :func:`gluon_init.initialize` reads
+        the groups and the layout from the layer.
+
+    Notes
+    -----
+    The centre of a kernel of size k is at index (k − 1) // 2. A convolution with a stride, or
+    with too little padding, drops some positions, and keeps the norm of the others.
+
+    The values can differ in their last digits with the number of threads that NumPy's BLAS
+    library uses.
+
+    References
+    ----------
+    Xiao, Bahri, Sohl-Dickstein, Schoenholz and Pennington, "Dynamical Isometry and a Mean Field
+    Theory of CNNs", ICML 2018.
+
+    Examples
+    --------
+    >>> layer = nn.Conv2D(16, 3, padding=1, groups=2, in_channels=8)
+    >>> plan = gluon_init.initialize(layer, DeltaOrthogonal())
+    >>> weight = layer.weight.data().asnumpy()
+    >>> round(float((weight[:, :, 1, 1] ** 2).sum())), bool(weight[:, :, 0].any())
+    (8, False)
+    """
+
+    _aliases = ("deltaorthogonal", "delta_orthogonal")
+    _arguments = ("gain",)
+
+    def __init__(self, gain: Union[float, str, mx.gluon.Block] = 1.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.gain = gains.parse(gain)
+
+    def _blocks(self) -> tuple[int, int]:
+        """How many separate matrices there are, and the axis of (outputs, inputs) they divide."""
+        layer = self._layout
+        gates = len(layer.gates) if layer.gates and layer.role != "projection" else 1
+        return layer.groups * gates, 0 if layer.out_axis == 0 else 1
+
+    def _sum_of_squares(self, outputs: int, inputs: int) -> float:
+        count, axis = self._blocks()
+        block_shape = [outputs, inputs]
+        block_shape[axis] //= count
+        return self.gain * self.gain * count * min(block_shape)
+
+    def _distribution(self, shape: Shape | None) -> Distribution:
+        return Distribution(0, self.gain, -1, 1)
+
+    def _fill_matrix(self, matrix: Array, key: Sequence[int]) -> None:
+        for part, block in enumerate(np.split(matrix, *self._blocks())):
+            fill_orthogonal(block, self.gain, key, part)

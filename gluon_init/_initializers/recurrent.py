@@ -1,0 +1,157 @@
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Optional, Sequence
+
+import mxnet as mx
+import numpy as np
+
+from .. import _checks
+from .._layer_info import BIAS_ROLES, GATES, LayerInfo
+from .._sampling.distributions import Distribution
+from .._sampling.independent import generator
+from .._warnings import warn
+from .base import BaseInitializer, Shape, is_default_bias, register
+from .delta_orthogonal import DeltaOrthogonal
+from .variance_scaling import VarianceScaling
+
+if TYPE_CHECKING:
+    from .base import Array
+
+# The gate that keeps the old state when it is open. An LSTM has the first, a GRU the second.
+_KEEPING_GATES = ("forget", "update")
+_KEEPING_BIAS = 1.0
+_USE_INITIALIZE = "Use gluon_init.initialize(net, Recurrent()), which reads them from the layer."
+
+
+@register
+class Recurrent(BaseInitializer):
+    """A start for RNN, GRU and LSTM layers and cells, under which the state lasts.
+
+    - Each gate's state matrix (``h2h_weight``) is orthogonal, with singular values of 1, and so
+      is an LSTM's projection. In a convolutional cell it is as in :class:`DeltaOrthogonal`.
+    - The input weights (``i2h_weight``) are normal, with σ = p^(-1/2) for p inputs.
+    - An LSTM's forget gate, and a GRU's update gate, has two biases that total exactly 1, so
+      that it starts by keeping most of the state. All other biases are 0.
+
+    Use it through :func:`gluon_init.initialize`, which tells it each layer's gates. The weights
+    of a net's other layers get σ = p^(-1/2) too, and their biases stay as Gluon sets them.
+
+    Alias: ``"recurrent"``.
+
+    Parameters
+    ----------
+    memory
+        T, the longest dependency to expect, in steps: a whole number of at least 2. Each unit's
+        forget or update bias is then ln u, with u uniform between 1 and T − 1, and an LSTM's
+        input gate gets its negative. The unit keeps its state for about 1 + u steps. This is
+        known as chrono initialization. A plain RNN has no gates, and ignores it.
+
+    Raises
+    ------
+    ValueError
+        If it has only the array to go by, and that is a vector, or a state matrix whose shape
+        does not show the gates.
+
+    Warns
+    -----
+    UserWarning
+        If it is given to Gluon's own ``block.initialize``. A bias vector does not show its
+        gates, so there only the weights are set.
+
+    Notes
+    -----
+    Gluon adds two biases for each gate. The whole value goes into ``i2h_bias``, and ``h2h_bias``
+    is 0. Orthogonal values can differ in their last digits with the number of threads that
+    NumPy's BLAS library uses.
+
+    References
+    ----------
+    Saxe, McClelland and Ganguli, "Exact solutions to the nonlinear dynamics of learning in deep
+    linear neural networks", ICLR 2014, for orthogonal weights.
+
+    Jozefowicz, Zaremba and Sutskever, "An Empirical Exploration of Recurrent Network
+    Architectures", ICML 2015, for the forget bias.
+
+    Tallec and Ollivier, "Can recurrent neural networks warp time?", ICLR 2018, for ``memory``.
+
+    Examples
+    --------
+    An LSTM's gates are in the order input, forget, cell, output.
+
+    >>> cell = mx.gluon.rnn.LSTMCell(2, input_size=5)
+    >>> plan = gluon_init.initialize(cell, Recurrent())
+    >>> cell.i2h_bias.data().asnumpy().tolist()
+    [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0]
+    """
+
+    _aliases = ("recurrent",)
+    _arguments = ("memory",)
+
+    def __init__(self, memory: Optional[int] = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.memory = None if memory is None else _checks.integer("memory", memory, at_least=2)
+
+    def for_layer(self, layer: LayerInfo) -> Optional[mx.init.Initializer]:
+        """Return the initializer for this part of a recurrent layer, or for another's weight."""
+        if layer.role in ("state_weight", "projection"):
+            return DeltaOrthogonal().for_layer(layer)
+        if layer.role not in BIAS_ROLES or not layer.gates:
+            return VarianceScaling().for_layer(layer)
+        holds_keeping_bias = layer.role == "bias" and any(g in _KEEPING_GATES for g in layer.gates)
+        return super().for_layer(layer) if holds_keeping_bias else mx.init.Zero()
+
+    # A copy that knows its layer fills the first bias of an LSTM or a GRU.
+
+    def _sets(self, layer: LayerInfo) -> bool:
+        return True
+
+    def _is_random(self) -> bool:
+        return self.memory is not None
+
+    def _std(self, shape: Shape | None) -> float | None:
+        return None if self._is_random() else 0.0  # the gates have no one deviation
+
+    def _distribution(self, shape: Shape | None) -> Distribution:
+        return Distribution(math.log(self.memory) if self.memory else _KEEPING_BIAS, 0)
+
+    def _fill(self, out: Array, key: Sequence[int]) -> None:
+        assert self._layer is not None
+        out.fill(0)
+        gates = dict(zip(self._layer.gates, np.split(out, len(self._layer.gates))))
+        (keeping,) = (gates[name] for name in _KEEPING_GATES if name in gates)
+        if self.memory is None:
+            keeping[:] = _KEEPING_BIAS
+            return
+        keeping[:] = np.log(generator(key, 0).uniform(1, self.memory - 1, keeping.shape))
+        if "input" in gates:
+            gates["input"][:] = -keeping
+
+    # Without a layer, the name and the shape have to do.
+
+    def _takes_bias(self, name: str, own: Any) -> bool:
+        if name.endswith("i2h_bias") and is_default_bias(own):
+            warn(f"Recurrent cannot see the gates in a bias, and leaves it at 0. {_USE_INITIALIZE}")
+        return False
+
+    def _check_shape(self, name: str, shape: Shape) -> None:
+        if not self._layer and len(shape) < 2:
+            raise ValueError(f"Recurrent cannot see the gates in '{name}'. {_USE_INITIALIZE}")
+
+    def _init_weight(self, name: str, arr: Any) -> None:
+        if self._layer:
+            super()._init_weight(name, arr)
+        else:
+            self._check(name, arr.shape, arr.dtype)
+            _for_bare_weight(name, arr.shape)._init_weight(name, arr)
+
+
+def _for_bare_weight(name: str, shape: Shape) -> Any:
+    if name.endswith("h2r_weight"):
+        return DeltaOrthogonal()
+    if not name.endswith("h2h_weight"):
+        return VarianceScaling()
+    for kind, gates in GATES.items():
+        if shape[0] == len(gates) * shape[1]:
+            return DeltaOrthogonal().for_layer(LayerInfo(kind, "state_weight", gates=gates))
+    raise ValueError(f"Recurrent cannot see the gates in '{name}'. {_USE_INITIALIZE}")

@@ -1,0 +1,56 @@
+"""The base of the schemes that choose a σ from the layer and draw with mean 0."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Sequence
+
+from .. import _checks
+from .._sampling.distributions import Distribution, truncated_std
+from .._sampling.orthogonal import fill_orthogonal
+from . import naming
+from .base import BaseInitializer, Shape
+
+if TYPE_CHECKING:
+    from .base import Array
+
+_DISTRIBUTIONS = ("normal", "truncnorm", "uniform", "orthogonal")
+_TRUNCATION = 2  # in standard deviations of the underlying normal
+
+
+class Scaled(BaseInitializer):
+    """A subclass gives ``_std``, which each of the distributions then has exactly."""
+
+    def __init__(self, distribution: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.distribution = _checks.choice("distribution", distribution, _DISTRIBUTIONS)
+
+    def _init_unclaimed(self, name: str, arr: Any) -> None:
+        if naming.is_bias(name):
+            self._init_bias(name, arr)
+        else:
+            self._init_weight(name, arr)
+
+    def _distribution(self, shape: Shape | None) -> Distribution | None:
+        std = self._std(shape)
+        if std is None:
+            return None
+        if self.distribution == "truncnorm":
+            scale = std / truncated_std(-_TRUNCATION, _TRUNCATION)
+            return Distribution(0, scale, -_TRUNCATION, _TRUNCATION)
+        if self.distribution == "uniform":
+            return Distribution(0, std * math.sqrt(3), -1, 1, flat=True)
+        return Distribution(0, std)  # an orthogonal matrix's entries are nearly normal
+
+    def _fill(self, out: Array, key: Sequence[int]) -> None:
+        std = self._std(out.shape)
+        if std is None:
+            raise ValueError(
+                f"{self!r} was configured for a layer whose fans were not yet known. Call "
+                "for_layer again once they are."
+            )
+        if self.distribution == "orthogonal":
+            matrix = out.reshape(len(out) if out.ndim else 1, -1)
+            fill_orthogonal(matrix, std * math.sqrt(max(matrix.shape)), key)
+        else:
+            super()._fill(out, key)

@@ -1,0 +1,104 @@
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .. import _checks
+from .._layer_info import fans
+from .._warnings import warn
+from .base import Shape, register
+from .scaled import Scaled
+
+_MODES = ("fan_in", "fan_out", "fan_avg")
+
+
+@register
+class VarianceScaling(Scaled):
+    """Weights with mean 0 and σ = (scale / n)^(1/2), where n is one of the layer's fans.
+
+    The fan-in is the number of terms in one output, and scaling by it keeps the variance of the
+    signal. The fan-out is the number of outputs that one input reaches, and scaling by it keeps
+    the variance of the gradient. He's (Kaiming's) rule is ``VarianceScaling(2)``, LeCun's is
+    ``VarianceScaling(1)``, and Glorot's (Xavier's) is ``VarianceScaling(1, "fan_avg")``. Biases
+    stay as Gluon sets them.
+
+    Aliases: ``"variancescaling"``, ``"variance_scaling"``.
+
+    Parameters
+    ----------
+    scale
+        A positive factor on the variance. It is the square of a gain.
+    mode
+        What n is: ``"fan_in"``, ``"fan_out"``, or ``"fan_avg"`` for their mean.
+    distribution
+        ``"normal"``, ``"truncnorm"``, ``"uniform"`` or ``"orthogonal"``, as in :class:`FanIn`.
+        Each has exactly σ per entry; for the truncated normal that is *after* truncation.
+
+    Raises
+    ------
+    ValueError
+        If it is given a vector, or if the dtype cannot hold the values.
+
+    Warns
+    -----
+    UserWarning
+        If it needs a convolution's fan-out and has only the array to go by.
+
+    Notes
+    -----
+    Use it through :func:`gluon_init.initialize`, which reads the fans from the layer. They are
+    then right for grouped, depthwise, transposed and channel-last convolutions. A stride thins
+    out the outputs that an input reaches, so it divides a convolution's fan-out and a transposed
+    convolution's fan-in. An embedding has a fan-in of 1. Given an array alone, this takes its
+    shape for (outputs, inputs, kernel...), with one group and no stride.
+
+    References
+    ----------
+    Glorot and Bengio, "Understanding the difficulty of training deep feedforward neural
+    networks", AISTATS 2010.
+
+    He, Zhang, Ren and Sun, "Delving Deep into Rectifiers", ICCV 2015.
+
+    Examples
+    --------
+    Each input of a depthwise 5 × 5 convolution reaches 25 outputs, so σ is 0.2.
+
+    >>> layer = nn.Conv2D(512, 5, groups=512, in_channels=512)
+    >>> plan = gluon_init.initialize(layer, VarianceScaling(mode="fan_out"))
+    >>> round(float(layer.weight.data().asnumpy().std()), 2)
+    0.2
+    """
+
+    _aliases = ("variancescaling", "variance_scaling")
+    _arguments = ("scale", "mode", "distribution")
+
+    def __init__(
+        self, scale: float = 1.0, mode: str = "fan_in", distribution: str = "normal", **kwargs: Any
+    ) -> None:
+        super().__init__(distribution, **kwargs)
+        self.scale = _checks.number("scale", scale, above=0)
+        self.mode = _checks.choice("mode", mode, _MODES)
+
+    def _check_shape(self, name: str, shape: Shape) -> None:
+        if len(shape) < 2:
+            raise ValueError(
+                f"VarianceScaling cannot read fans from '{name}', of shape {shape}. Give that "
+                "parameter another initializer, such as FanIn(fan_in=p)."
+            )
+        if len(shape) > 2 and self.mode != "fan_in" and not self._layer:
+            warn(
+                "VarianceScaling cannot read a convolution's groups, stride or layout from its "
+                "weight, so the fan-out is that of a plain convolution. Use "
+                f"gluon_init.initialize(net, {self!r}), which reads them from the layer."
+            )
+
+    def _std(self, shape: Shape | None) -> float | None:
+        layer = self._layer
+        if layer and layer.fan_in and layer.fan_out:
+            fan_in, fan_out = layer.fan_in, layer.fan_out
+        elif layer or shape is None or len(shape) < 2:
+            return None
+        else:
+            fan_in, fan_out = fans("other", shape)
+        counts = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
+        return math.sqrt(self.scale / counts[self.mode])

@@ -1,0 +1,141 @@
+"""Fill an array with independent draws.
+
+An array is cut into independently keyed chunks, which threads fill in any order.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Sequence
+
+import numpy as np
+
+from .distributions import FARTHEST, Distribution, limits
+from .threads import share_out
+
+if TYPE_CHECKING:
+    Array = np.ndarray[Any, Any]
+
+# Small enough for the CPU's cache, and large enough that threads seldom wait for the GIL.
+# The values drawn for a key depend on it.
+_CHUNK = 1 << 18
+
+# Below this width, in standard deviations, uniform proposals are kept more often than normal ones.
+_NARROW = math.sqrt(2 * math.pi)
+
+# On fewer values, NumPy's own normal sampler beats the Box–Muller transform.
+_FEW = 1024
+
+# √2·erfinv(u) = u·(constant + Σ weight / (pole − u²)) wherever the result is within the reach.
+# A least-squares fit, with a relative error below 1e-7: float32's own precision.
+_QUANTILE_REACH = 2
+_QUANTILE_CONSTANT = 0.4258096572156117
+_QUANTILE_TERMS = (
+    (2.3999495540927858, 4.642608433666336),
+    (0.3564255323199705, 1.6224461259277736),
+    (0.08346274059173069, 1.1432691515997888),
+    (0.018254306523334207, 1.0211050096462684),
+)
+
+
+def fill(out: Array, distribution: Distribution, key: Sequence[int]) -> None:
+    """Fill a contiguous float array with independent draws."""
+    flat = out.reshape(-1)
+    least, greatest = limits(distribution, out.dtype)
+    bounded = math.isfinite(distribution.lower) or math.isfinite(distribution.upper)
+
+    def fill_chunk(start: int) -> None:
+        chunk = flat[start : start + _CHUNK]
+        z = np.empty(chunk.size, np.float32) if chunk.dtype == np.float16 else chunk
+        _draw_standard(z, distribution, generator(key, start // _CHUNK))
+        z *= distribution.scale
+        if distribution.mean:
+            z += distribution.mean
+        # Every draw is within the bounds, but rounding can carry one just past them.
+        if bounded and (z.min() < least or z.max() > greatest):
+            np.clip(z, least, greatest, out=z)
+        if z is not chunk:
+            chunk[:] = z
+
+    share_out(fill_chunk, range(0, flat.size, _CHUNK))
+
+
+def generator(key: Sequence[int], part: int) -> np.random.Generator:
+    """The stream for one part of an array. Different parts are independent."""
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(key, spawn_key=(part,))))
+
+
+def _draw_standard(z: Array, distribution: Distribution, rng: np.random.Generator) -> None:
+    rejected = _propose(z, distribution, rng)
+    while rejected.size:
+        # An eighth more usually covers the redraws that are rejected in turn.
+        pairs = rejected.size * 9 // 16 + 4
+        redrawn = np.empty(2 * pairs, z.dtype)
+        kept = np.delete(redrawn, _propose(redrawn, distribution, rng))[: rejected.size]
+        z[rejected[: kept.size]] = kept
+        rejected = rejected[kept.size :]
+
+
+def _propose(z: Array, distribution: Distribution, rng: np.random.Generator) -> Array:
+    """Fill z with proposals, and return the indices of those to draw again."""
+    lower, upper = distribution.reachable()
+    if z.dtype == np.float32 and max(-lower, upper) <= _QUANTILE_REACH and not distribution.flat:
+        low, high = (math.erf(bound / math.sqrt(2)) for bound in (lower, upper))
+        z[:] = _random_int32(z.size, rng)
+        z *= (high - low) * 2.0**-32
+        if high + low:
+            z += (high + low) / 2
+        central_quantile(z)
+    elif distribution.flat or upper - lower < _NARROW:
+        rng.random(out=z, dtype=z.dtype)
+        z *= upper - lower
+        z += lower
+        if not distribution.flat:
+            # Keeps z with probability exp(−z²/2).
+            return np.flatnonzero(2 * rng.standard_exponential(z.size, z.dtype) < z * z)
+    else:
+        _standard_normal(z, rng)
+        if upper - lower < 2 * FARTHEST:
+            return np.flatnonzero((z < lower) | (z > upper))
+    return np.empty(0, np.intp)
+
+
+def central_quantile(u: Array) -> None:
+    """Replace each u by the z, at most 2 from 0, at which erf(z / √2) = u."""
+    # One allocation: malloc would hand three smaller ones back to the system after each chunk.
+    # Padded: NumPy takes adjacent arrays to overlap, and then leaves its vector loops.
+    padding = 16
+    square, term, total = np.empty((3, u.size + padding), u.dtype)[:, : u.size]
+    np.square(u, out=square)
+    total.fill(_QUANTILE_CONSTANT)
+    for weight, pole in _QUANTILE_TERMS:
+        np.subtract(pole, square, out=term)
+        total += np.divide(weight, term, out=term)
+    u *= total
+
+
+def _random_int32(size: int, rng: np.random.Generator) -> Array:
+    # The same bits as random_raw gives, from a tighter loop.
+    bits: Array = rng.integers(1 << 64, size=(size + 1) // 2, dtype=np.uint64)
+    return bits.view(np.int32)[:size]
+
+
+def _standard_normal(z: Array, rng: np.random.Generator) -> None:
+    if z.dtype == np.float64 or z.size < _FEW or z.size % 2:
+        rng.standard_normal(out=z, dtype=z.dtype)
+        return
+    # Box–Muller on raw bits: NumPy vectorises every step, which it cannot do for its ziggurat.
+    z[:] = _random_int32(z.size, rng)
+    radius, angle = z.reshape(2, -1)
+    # Float32 is exact near 0, where the tails come from: they reach 6.6 standard deviations.
+    radius += np.float32(0.5)
+    np.abs(radius, out=radius)
+    radius *= np.float32(2.0**-31)
+    np.log(radius, out=radius)
+    radius *= np.float32(-2)
+    np.sqrt(radius, out=radius)
+    angle *= np.float32(math.pi * 2.0**-31)
+    cosine = np.cos(angle)
+    np.sin(angle, out=angle)
+    angle *= radius
+    radius *= cosine
