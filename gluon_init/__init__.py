@@ -15,14 +15,19 @@ from ._initializers.looks_linear import LooksLinear
 from ._initializers.recurrent import Recurrent
 from ._initializers.trunc_norm import TruncNorm
 from ._initializers.variance_scaling import VarianceScaling
-from ._planning.calls import initialize, plan
+from ._layer_info import LayerInfo
+from ._planning.initializing import initialize, plan
+from ._planning.plan import Plan, PlanEntry
 
 __all__ = [
     "DeltaOrthogonal",
     "FanIn",
     "Highway",
     "HighwayBias",
+    "LayerInfo",
     "LooksLinear",
+    "Plan",
+    "PlanEntry",
     "Recurrent",
     "Standardize",
     "TruncNorm",

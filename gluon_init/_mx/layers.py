@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
-import numpy as np
 from mxnet import gluon
 from mxnet.gluon import nn, rnn
 
 from . import GLUON_2
 
 _EMBEDDINGS = nn.Embedding if GLUON_2 else (nn.Embedding, gluon.contrib.nn.SparseEmbedding)
+
+
+class Geometry(NamedTuple):
+    """How a layer's weight is laid out, in the words of ``LayerInfo``."""
+
+    kind: str
+    in_axis: int = 1
+    out_axis: int = 0
+    groups: int = 1
+    stride: tuple[int, ...] = ()
+
+
+DENSE = Geometry("dense")
+EMBEDDING = Geometry("embedding", in_axis=0, out_axis=1)
+UNKNOWN = Geometry("other")
 
 
 def is_convolution(block: Any) -> bool:
@@ -47,14 +62,34 @@ def groups(block: Any) -> int:
     return int(block._kwargs["num_group"]) if is_convolution(block) else 1
 
 
-def terms_per_input_channel(block: Any) -> float | None:
-    return transposed_terms(block._kwargs) if is_transposed(block) else None
+def geometry(block: Any) -> Geometry:
+    if isinstance(block, nn.Dense):
+        return DENSE
+    if is_embedding(block):
+        return EMBEDDING
+    if is_convolution(block):
+        layout, stride = block._kwargs["layout"], block._kwargs["stride"]
+        return convolution_geometry(is_transposed(block), layout, groups(block), stride)
+    if is_fused_rnn(block):
+        return Geometry(recurrent_kind(block._mode))
+    if isinstance(block, rnn.RecurrentCell):
+        return Geometry(recurrent_kind(block._alias()))
+    return UNKNOWN
 
 
-def transposed_terms(settings: dict[str, Any]) -> float:
-    """The mean number of terms that each input channel adds to one output."""
-    taps = np.prod(settings["kernel"]) / np.prod(settings["stride"])
-    return float(taps / settings["num_group"])
+def convolution_geometry(transposed: bool, layout: str, groups: int, stride: Any) -> Geometry:
+    """A weight's second channel axis lies where the layout has its channels."""
+    second = len(layout) - 1 if layout.endswith("C") else 1
+    stride = tuple(map(int, stride))
+    if transposed:
+        return Geometry("transposed_convolution", 0, second, groups, stride)
+    return Geometry("convolution", second, 0, groups, stride)
+
+
+def recurrent_kind(mode: str) -> str:
+    """From MXNet's name for a mode or a cell, such as "rnn_tanh", "lstmp" or "conv_gru"."""
+    found = re.fullmatch(r"(conv_)?(rnn|gru|lstm)(p|_relu|_tanh)?", mode)
+    return found[2] if found else "other"
 
 
 def unit_axis(layer: Any) -> int:
@@ -78,9 +113,14 @@ def activation_name(block: Any) -> str | None:
     return type(block).__name__.lower() if is_activation else None
 
 
+def is_norm(block: Any) -> bool:
+    return isinstance(
+        block, (nn.basic_layers._BatchNorm, nn.LayerNorm, nn.InstanceNorm, nn.GroupNorm)
+    )
+
+
 def is_norm_or_dropout(block: Any) -> bool:
-    norms = (nn.BatchNorm, nn.LayerNorm, nn.InstanceNorm, nn.GroupNorm)
-    return isinstance(block, (*norms, nn.Dropout))
+    return is_norm(block) or isinstance(block, nn.Dropout)
 
 
 def highway_activation(ancestors: tuple[Any, ...]) -> str | None:

@@ -15,14 +15,17 @@ def is_fixed(parameter: Any) -> bool:
     return isinstance(parameter, (mx.gluon.Constant, Statistic))
 
 
+def shape_of(parameter: Any) -> tuple[int, ...] | None:
+    """A deferred size is 0 or -1. Loading tells a SymbolBlock's parameters no shape."""
+    shape = parameter._shape
+    if shape is None and is_ready(parameter):
+        shape = parameter._data[0].shape
+    return None if shape is None else tuple(shape)
+
+
 def known_shape(parameter: Any) -> tuple[int, ...] | None:
-    shape: tuple[int, ...] = parameter.shape
-    return shape if mx.gluon.utils.shape_is_known(shape) else None
-
-
-def partial_shape(parameter: Any) -> tuple[int | None, ...] | None:
-    shape = parameter.shape
-    return None if shape is None else tuple(size if size > 0 else None for size in shape)
+    shape = shape_of(parameter)
+    return shape if shape is not None and all(size > 0 for size in shape) else None
 
 
 def is_ready(parameter: Any) -> bool:
@@ -38,6 +41,10 @@ def has_values(parameter: Any) -> bool:
     return is_ready(parameter) or (
         is_deferred(parameter) and parameter._deferred_init[3] is not None
     )
+
+
+def has_contexts(parameter: Any) -> bool:
+    return is_ready(parameter) or is_deferred(parameter)
 
 
 def contexts(parameter: Any) -> list[Any]:
@@ -67,18 +74,24 @@ def assign(parameter: Any, new_values: Any) -> None:
         parameter.set_data(arrays.to_mxnet(new_values, mx.cpu(), parameter.dtype))
 
 
+def start(parameter: Any, initializer: Any, contexts: list[Any]) -> None:
+    """Give a parameter new values now, or at the first forward pass if its shape is deferred."""
+    parameter._shape = shape_of(parameter)
+    parameter.initialize(initializer, contexts, initializer, True)
+
+
 def defer(parameter: Any, initializer: Any, contexts: list[Any]) -> None:
     """Leave a parameter for the first forward pass, although its own shape is known."""
     parameter._data = parameter._grad = None
     parameter._deferred_init = (initializer, contexts, initializer, None)
 
 
-def place(fixed: Any, contexts: list[Any]) -> None:
+def place(fixed: Any, contexts: list[Any], initializer: Any) -> None:
     """Put a constant or a statistic on these contexts, with the values that it has."""
-    if is_ready(fixed):
+    if has_values(fixed):
         fixed.reset_ctx(contexts)
     else:
-        fixed.initialize(None, contexts)
+        fixed.initialize(initializer, contexts)
 
 
 def finish(parameter: Any) -> None:
@@ -86,18 +99,6 @@ def finish(parameter: Any) -> None:
         # Had we not deferred it, ``set_data`` would have taken any array and converted it.
         assign(parameter, parameter._deferred_init[3])
     parameter._finish_deferred_init()
-
-
-@contextmanager
-def undone_on_error(parameters: Iterable[Any]) -> Iterator[None]:
-    """Initializing rebinds a parameter's attributes and never writes to its old arrays."""
-    saved = [(parameter, dict(vars(parameter))) for parameter in parameters]
-    try:
-        yield
-    except BaseException:
-        for parameter, attributes in saved:
-            vars(parameter).update(attributes)
-        raise
 
 
 def as_contexts(ctx: Any) -> list[Any]:

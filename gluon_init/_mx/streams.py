@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Callable, TypeVar
 
 import mxnet as mx
 
+from .. import _private_thread
+
 T = TypeVar("T")
+
+_GENERATORS, _SEED_FACTOR, _SEED_RANGE = 1024, 127, 2**32
 
 _this_thread = threading.local()
 # Far from the seeds that people type.
@@ -31,7 +33,10 @@ def draw_key() -> list[int]:
 
 
 def run_seeded(seed: int, job: Callable[[], T]) -> T:
-    """Run a job under ``mx.random.seed(seed)``, leaving the caller's stream as it is."""
+    """Run a job under ``mx.random.seed(seed)``, leaving the caller's stream as it is.
+
+    The job runs on a private thread, in the caller's array mode.
+    """
     np_shape, np_array = mx.util.is_np_shape(), mx.util.is_np_array()
 
     def seeded_job() -> T:
@@ -40,13 +45,30 @@ def run_seeded(seed: int, job: Callable[[], T]) -> T:
             mx.random.seed(seed, mx.cpu())
             return job()
 
-    return _private_thread(os.getpid()).submit(seeded_job).result()
+    return _private_thread.run(seeded_job)
 
 
-@functools.lru_cache(maxsize=None)
-def _private_thread(process_id: int) -> ThreadPoolExecutor:
-    """One for each process, since a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(1)
+class DistinctSeeds:
+    """Hands out seeds whose streams share no values.
+
+    MXNet draws an array from 1,024 generators, and seeds generator i with 127·seed + i modulo
+    2³². Two seeds whose windows of 1,024 overlap therefore give partly the same values.
+    """
+
+    def __init__(self) -> None:
+        self._starts: dict[int, int] = {}  # at most one window starts in each span of 1,024
+
+    def claim(self, seed: int) -> int:
+        """This seed, or the next one that is clear of all that were claimed before."""
+        while True:
+            start = seed * _SEED_FACTOR % _SEED_RANGE
+            span = start // _GENERATORS
+            spans = [(span + step) % (_SEED_RANGE // _GENERATORS) for step in (-1, 0, 1)]
+            gaps = [(start - self._starts[s]) % _SEED_RANGE for s in spans if s in self._starts]
+            if all(_GENERATORS <= gap <= _SEED_RANGE - _GENERATORS for gap in gaps):
+                self._starts[span] = start
+                return seed
+            seed = (seed + 1) % 2**31
 
 
 def _shuffled() -> bytes:

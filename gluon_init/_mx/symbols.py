@@ -1,41 +1,134 @@
-"""What the graph of a ``SymbolBlock`` records about its parameters."""
+"""What the graph of a ``SymbolBlock`` says about its parameters."""
 
 from __future__ import annotations
 
-import ast
 import json
-from typing import Any, Iterator, NamedTuple
+import re
+from collections import defaultdict
+from typing import Any, Callable, Iterator, NamedTuple
 
 import mxnet as mx
+from mxnet.gluon import nn, rnn
 
 from . import layers
+from .layers import Geometry
 
-_WEIGHTED = ("FullyConnected", "Convolution", "Deconvolution", "Embedding")
+NORM_INPUTS = ("scale", "shift", "statistic", "statistic")
+
+_NORMS = {
+    "BatchNorm": nn.BatchNorm,
+    "_contrib_SyncBatchNorm": nn.BatchNorm,
+    "_contrib_BatchNormWithReLU": nn.BatchNormReLU,
+    "LayerNorm": nn.LayerNorm,
+    "InstanceNorm": nn.InstanceNorm,
+    "GroupNorm": nn.GroupNorm,
+}
+_RECURRENT = {"rnn": rnn.RNN, "gru": rnn.GRU, "lstm": rnn.LSTM}
+_PRODUCTS = ("dot", "_np_dot", "_npi_dot", "_npi_matmul", "_linalg_gemm2")
+_SUMS = ("broadcast_add", "elemwise_add", "_npi_add")
+_CASTS = ("Cast", "amp_cast", "_npi_cast", "_copy", "_np_copy", "_npi_copy", "BlockGrad")
+_TRANSPOSES = ("transpose", "_np_transpose", "_npi_transpose")
+_RESHAPES = ("Reshape", "_np_reshape", "_npx_reshape", "expand_dims", "_npi_expand_dims")
+_RNN_JOINS = ("_rnn_param_concat", "_npi_rnn_param_concat", "Concat")
+
+Node = Any
 
 
 class Operator(NamedTuple):
-    weight: str
-    bias: str | None
-    is_embedding: bool
-    terms_per_input_channel: float | None
+    geometry: Geometry
+    # A weight and its bias, a norm's inputs, or all of a recurrent layer's; "" for no variable.
+    variables: tuple[str, ...]
+    block_types: tuple[type, ...] = ()  # Gluon's layer that makes this operator
 
 
 def is_symbol_block(block: Any) -> bool:
     return isinstance(block, mx.gluon.SymbolBlock)
 
 
-def recorded_initializers(block: Any) -> dict[str, str]:
-    attributes = block._cached_graph[1].attr_dict()
-    return {name: found["__init__"] for name, found in attributes.items() if "__init__" in found}
+class Graph:
+    def __init__(self, block: Any) -> None:
+        self._nodes = json.loads(block._cached_graph[1].tojson())["nodes"]
+        self._attributes = {n["name"]: n.get("attrs", {}) for n in self._nodes if n["op"] == "null"}
+        self._consumers: dict[int, list[Node]] = defaultdict(list)
+        for node in self._nodes:
+            for source in self._inputs(node):
+                self._consumers[id(source)].append(node)
+
+    def recorded_initializer(self, variable: str) -> str | None:
+        recorded: str | None = self._attributes.get(variable, {}).get("__init__")
+        return recorded
+
+    def recorded_shape(self, variable: str) -> tuple[int, ...] | None:
+        return _integers(self._attributes.get(variable, {}).get("__shape__", "")) or None
+
+    def is_constant(self, variable: str) -> bool:
+        """``gluon.Constant`` makes up an initializer, under an alias that starts like this."""
+        return (self.recorded_initializer(variable) or "").startswith("Constant_")
+
+    def operators(self, is_bias: Callable[[str], bool]) -> Iterator[Operator]:
+        """The operators that are layers. ``is_bias`` tells a bias from other added variables."""
+        for node in self._nodes:
+            op, settings = node["op"], node.get("attrs", {})
+            variables = tuple(self._variable(source, _CASTS) for source in self._inputs(node)[1:])
+            weight_and_bias = (*variables, "", "")[:2]
+            if op == "FullyConnected":
+                yield Operator(layers.DENSE, weight_and_bias, (nn.Dense,))
+            elif op in ("Embedding", "_contrib_SparseEmbedding"):
+                yield Operator(layers.EMBEDDING, weight_and_bias, (nn.Embedding,))
+            elif op in ("Convolution", "Deconvolution"):
+                yield _convolution(settings, op == "Deconvolution", weight_and_bias)
+            elif op in _NORMS:
+                yield Operator(Geometry("norm"), variables, (_NORMS[op],))
+            elif op == "LeakyReLU" and settings.get("act_type") == "prelu":
+                yield Operator(layers.UNKNOWN, variables, (nn.PReLU,))
+            elif op == "RNN":
+                kind = layers.recurrent_kind(settings["mode"])
+                packed = self._packed(self._inputs(node)[1])
+                yield Operator(Geometry(kind), packed, (_RECURRENT[kind],))
+            elif op in _PRODUCTS:
+                yield from self._products(node, is_bias)
+
+    def _products(self, node: Node, is_bias: Callable[[str], bool]) -> Iterator[Operator]:
+        """A matrix product sums over its left factor's last axis and its right factor's first."""
+        sums = [user for user in self._consumers[id(node)] if user["op"] in _SUMS]
+        terms = [term for user in sums for term in self._inputs(user)]
+        added = (self._variable(term, _CASTS + _RESHAPES) for term in terms)
+        bias = next(filter(is_bias, added), "")
+        for factor, side in zip(self._inputs(node), "ab"):
+            transposed = node.get("attrs", {}).get(f"transpose_{side}") in ("True", "true", "1")
+            while factor["op"] in _CASTS + _TRANSPOSES:
+                keeps_axes = factor.get("attrs", {}).get("axes") in ("(0, 1)", "[0, 1]")
+                transposed ^= factor["op"] in _TRANSPOSES and not keeps_axes
+                factor = self._inputs(factor)[0]
+            name = self._variable(factor, ())
+            if name and len(self.recorded_shape(name) or (0, 0)) == 2:
+                in_axis = int((side == "a") != transposed)
+                yield Operator(Geometry("dense", in_axis, 1 - in_axis), (name, bias))
+
+    def _packed(self, node: Node) -> tuple[str, ...]:
+        """The variables that were flattened and joined into a fused RNN's one vector."""
+        parts = self._inputs(node) if node["op"] in _RNN_JOINS else [node]
+        return tuple(self._variable(part, _CASTS + _RESHAPES) for part in parts)
+
+    def _variable(self, node: Node, through: tuple[str, ...]) -> str:
+        while node["op"] in through:
+            node = self._inputs(node)[0]
+        return str(node["name"]) if node["op"] == "null" else ""
+
+    def _inputs(self, node: Node) -> list[Node]:
+        return [self._nodes[index] for index, *_ in node["inputs"]]
 
 
-def weighted_operators(block: Any) -> Iterator[Operator]:
-    nodes = json.loads(block._cached_graph[1].tojson())["nodes"]
-    for node in (node for node in nodes if node["op"] in _WEIGHTED):
-        _, weight, *bias = (nodes[index]["name"] for index, *_ in node["inputs"])
-        terms = None
-        if node["op"] == "Deconvolution":
-            given = {"stride": "()", "num_group": "1", **node["attrs"]}
-            keys = ("kernel", "stride", "num_group")
-            terms = layers.transposed_terms({key: ast.literal_eval(given[key]) for key in keys})
-        yield Operator(weight, bias[0] if bias else None, node["op"] == "Embedding", terms)
+def _convolution(settings: dict[str, str], transposed: bool, names: tuple[str, ...]) -> Operator:
+    dimensions = len(_integers(settings["kernel"]))
+    stride = _integers(settings.get("stride", "")) or (1,) * dimensions
+    geometry = layers.convolution_geometry(
+        transposed, settings.get("layout", ""), int(settings.get("num_group", 1)), stride
+    )
+    block_type = getattr(nn, f"Conv{dimensions}D{'Transpose' if transposed else ''}")
+    return Operator(geometry, names, (block_type,))
+
+
+def _integers(text: str) -> tuple[int, ...]:
+    """MXNet accepts "3", "(3,)", "[3]" and Python 2's "(3L,)" alike."""
+    return tuple(map(int, re.findall(r"-?\d+", text)))

@@ -1,61 +1,139 @@
-"""Carry out one choice when Gluon has an array for it, which may be at the first forward pass."""
+"""Carry out the choices. A deferred one waits for the first forward pass."""
 
 from __future__ import annotations
 
-import hashlib
-from typing import Any
+from functools import partial
+from typing import Any, Callable
 
 import mxnet as mx
 import numpy as np
 
-from .._initializers.base import BaseInitializer, Target
-from .._mx import parameters, streams
-from . import fans, records
-from .choosing import Choice
+from .. import _undo
+from .._initializers.base import Target
+from .._mx import modes, parameters, streams, trainers
+from . import schemes, seeding
+from .plan import is_missing
+from .precedence import Choice, configure
+from .slots import Slot
+
+
+def fill(choices: list[Choice], default: Any, seed: int | None, ctx: list[Any] | None) -> None:
+    seeds = {} if seed is None else seeding.seeds(seed, choices)
+    fillers = {
+        choice.slot: Filler(choice, default, seeds.get(choice.slot))
+        for choice in choices
+        if choice.is_filled
+    }
+    redrawn = _redrawn(choices)
+    contexts = _contexts(choices, ctx)
+    for choice in choices:
+        if choice.slot in contexts:
+            start = partial(_start, choice, fillers, contexts[choice.slot])
+            modes.run_as(choice.slot.numpy_mode, start)
+    trainers.forget(redrawn)
+
+
+def snapshot(choices: list[Choice], seed: int | None) -> Callable[[], None]:
+    """Return a function that undoes ``fill``, which rebinds attributes and overwrites nothing."""
+    restorers = [
+        _undo.snapshot(choice.slot.parameter for choice in choices),
+        _undo.snapshot(trainers.state_holders(_redrawn(choices))),
+        modes.snapshot(),
+    ]
+    if seed is None and any(c.is_filled and _may_use_numpy(c.configured) for c in choices):
+        restorers.append(partial(np.random.set_state, np.random.get_state()))
+
+    def undo() -> None:
+        for restore in restorers:
+            restore()
+
+    return undo
+
+
+def _redrawn(choices: list[Choice]) -> list[Any]:
+    filled = (choice.slot.parameter for choice in choices if choice.is_filled)
+    return [parameter for parameter in filled if parameters.is_ready(parameter)]
+
+
+def _contexts(choices: list[Choice], ctx: list[Any] | None) -> dict[Slot, list[Any]]:
+    """Where each parameter that is to be filled or moved goes."""
+    slots = [
+        choice.slot
+        for choice in choices
+        if choice.is_filled or (choice.slot.is_constant and not is_missing(choice))
+    ]
+    if ctx:
+        return dict.fromkeys(slots, ctx)
+    # A new layer joins the rest of the net, if that is all in one place.
+    free = (choice.slot.parameter for choice in choices if not choice.slot.is_constant)
+    places = {tuple(parameters.contexts(p)) for p in free if parameters.has_contexts(p)}
+    is_new_net = not places
+    shared = list(places.pop()) if len(places) == 1 else [mx.current_context()]
+    contexts = {}
+    for slot in slots:
+        if not parameters.has_contexts(slot.parameter) or is_new_net:
+            contexts[slot] = shared
+        elif not (slot.is_constant and parameters.is_ready(slot.parameter)):
+            contexts[slot] = parameters.contexts(slot.parameter)
+    return contexts
+
+
+def _start(choice: Choice, fillers: dict[Slot, Filler], contexts: list[Any]) -> None:
+    slot = choice.slot
+    if slot.is_constant:
+        parameters.place(slot.parameter, contexts, slot.own_initializer)
+    elif choice.waits and parameters.known_shape(slot.parameter) is not None:
+        parameters.defer(slot.parameter, fillers[slot], contexts)
+        for weight in slot.awaited():
+            if weight in fillers:
+                fillers[weight].followers.append(slot)
+    else:
+        parameters.start(slot.parameter, fillers[slot], contexts)
+
+
+def _may_use_numpy(initializer: Any) -> bool:
+    if schemes.is_ours(initializer) or schemes.is_mxnets_random(initializer):
+        return False
+    return not schemes.is_fixed(initializer)
 
 
 class Filler(mx.init.Initializer):
     """Only a parameter's pending initialization holds this, so it leaves no trace in the net."""
 
-    def __init__(self, choice: Choice, seed: int | None) -> None:
+    def __init__(self, choice: Choice, default: Any, seed: seeding.Seed | None) -> None:
         super().__init__()
-        self._choice, self._seed = choice, seed
-        # Parameters whose σ waits for this one's shape. Gluon's own layers would finish them,
+        self.choice = choice._replace(rule=None)  # a rule would hold on to the whole net
+        self._default = default if isinstance(default, mx.init.Initializer) else mx.init.Uniform()
+        self._seed = seed
+        self._lacks_fans = bool(choice.slot.awaited())
+        # Parameters whose fans wait for this one's shape. Gluon's own layers would finish them,
         # but a custom block may finish only the parameter that it knows to be deferred.
-        self.followers: list[Any] = []
+        self.followers: list[Slot] = []
 
     def __call__(self, desc: str, arr: Any) -> None:
-        slot, initializer, _ = self._choice
-        if self._choice.counts_terms and (terms := fans.widest(slot.sums)):
-            initializer = initializer._for_layer(*terms)
-        key = None if self._seed is None else _key(self._seed, slot.name)
-        if isinstance(initializer, BaseInitializer):
+        slot, initializer = self.choice.slot, self.choice.configured
+        if self._lacks_fans and hasattr(self.choice.given, "for_layer"):
+            initializer = configure(self.choice.given, slot.layer_info())
+        if schemes.is_ours(initializer):
             name = Target(slot.name)
-            name.key = key
+            name.key = self._seed.key if self._seed else None
             initializer._init_weight(name, arr)
-        elif key is None or not records.is_random(initializer):
-            _call_as_gluon_does(initializer, desc, arr)
         else:
-            streams.run_seeded(key[0], lambda: _call_with_numpy_seeded(initializer, desc, arr, key))
+            self._call_foreign(initializer, desc, arr)
         for follower in self.followers:
-            if all(fan.inputs() is not None for fan in follower.slot.sums):
-                parameters.finish(follower.slot.parameter)
+            if not follower.awaited():
+                parameters.finish(follower.parameter)
 
-
-def _key(seed: int, name: str) -> list[int]:
-    digest = hashlib.sha256(f"{seed}/{name}".encode()).digest()
-    return [word >> 1 for word in np.frombuffer(digest, "<u4").tolist()]  # MXNet's seed is an int
-
-
-def _call_as_gluon_does(initializer: Any, name: str, arr: Any) -> None:
-    initializer(mx.init.InitDesc(name, {"__init__": initializer}), arr)
-
-
-def _call_with_numpy_seeded(initializer: Any, name: str, arr: Any, key: list[int]) -> None:
-    """gluonnlp's TruncNorm, like many a user's initializer, draws from NumPy's global stream."""
-    state = np.random.get_state()
-    np.random.seed(key)
-    try:
-        _call_as_gluon_does(initializer, name, arr)
-    finally:
-        np.random.set_state(state)
+    def _call_foreign(self, initializer: Any, name: str, arr: Any) -> None:
+        # MXNet's FusedRNN hands its slices to ``global_init``.
+        desc = mx.init.InitDesc(name, {"__init__": initializer}, global_init=self._default)
+        job: Callable[[], None] = partial(initializer, desc, arr)
+        if schemes.is_mxnets_random(initializer):
+            job = partial(modes.draw_in_any_dtype, initializer, desc, arr)
+        if self._seed is None or schemes.is_fixed(initializer):
+            job()
+        elif _may_use_numpy(initializer):
+            seeded = partial(seeding.with_numpy_seeded, self._seed.key, job)
+            streams.run_seeded(self._seed.for_mxnet, seeded)
+        else:
+            streams.run_seeded(self._seed.for_mxnet, job)

@@ -1,45 +1,41 @@
-"""Which parameters a rule's key reaches."""
+"""Which parameters each rule's key matches."""
 
 from __future__ import annotations
 
 import difflib
-import warnings
+import re
+from collections import defaultdict
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Iterable
 
 import mxnet as mx
+import numpy as np
 
+from .. import _checks
 from .._initializers.base import resolve
-from .._mx import parameters
 from .slots import Slot
 
+KEEP = "keep"
 
-@dataclass(frozen=True)
+_WILDCARD = re.compile(r"\[!?\]?[^\]]*\]|[*?]")
+_PIECE_LENGTH = 3
+
+
+@dataclass(eq=False)
 class Rule:
     key: str | type
-    initializer: Any
-
-    def names(self, slot: Slot) -> bool:
-        """Whether the key's last part names this parameter itself."""
-        if isinstance(self.key, type):
-            return False
-        last = self.key.rpartition(".")[2]
-        return bool(last.strip("*")) and any(
-            fnmatchcase(name, self.key) and fnmatchcase(name.rpartition(".")[2], last)
-            for name in slot.names
-        )
-
-    def encloses(self, slot: Slot) -> bool:
-        """Whether the key names a block that holds this parameter, at any depth."""
-        if isinstance(self.key, type):
-            return any(issubclass(kind, self.key) for kind in slot.enclosing_types)
-        everything_inside = not self.key.rpartition(".")[2].strip("*")
-        pattern = self.key if everything_inside else f"{self.key}.*"
-        return any(fnmatchcase(name, pattern) for name in slot.names)
+    value: Any  # as the user wrote it
+    initializer: Any  # or KEEP
+    named: set[Slot]  # the parameters that the key's last part names
+    enclosed: list[Slot]  # the others that lie in a block that the key names, at any depth
 
     def __str__(self) -> str:
         return self.key.__name__ if isinstance(self.key, type) else repr(self.key)
+
+
+def resolve_or_keep(argument: str, value: Any) -> Any:
+    return KEEP if isinstance(value, str) and value.lower() == KEEP else resolve(argument, value)
 
 
 def parse(rules: Any, slots: list[Slot]) -> list[Rule]:
@@ -49,42 +45,104 @@ def parse(rules: Any, slots: list[Slot]) -> list[Rule]:
         raise TypeError(
             f"rules is {rules!r}. Pass a mapping, such as {{'head.weight': 'zeros'}}."
         ) from None
+    if not pairs:
+        return []
+    index = _Index(slots)
     parsed = []
+    named: set[Slot]
     for key, value in pairs.items():
-        is_block_class = isinstance(key, type) and issubclass(key, mx.gluon.Block)
-        if not (is_block_class or (isinstance(key, str) and key)):
+        if isinstance(key, type) and issubclass(key, mx.gluon.Block):
+            named, enclosed = set(), index.inside_class(key)
+        elif isinstance(key, str) and key:
+            named, enclosed = index.matching(key)
+        else:
             raise TypeError(
                 f"rules has the key {key!r}. Use a block class such as nn.Dense, or a name "
                 "such as 'encoder.*.bias'."
             )
-        parsed.append(Rule(key, resolve(f"rules[{key!r}]", value)))
-        _require_match(parsed[-1], slots)
+        rule = Rule(key, value, _initializer(f"rules[{key!r}]", value), named, enclosed)
+        if not (named or enclosed):
+            raise ValueError(
+                f"The rule {rule} matches nothing. The nearest names are {_nearest(key, slots)}; "
+                "print(gluon_init.plan(net)) lists them all."
+            )
+        parsed.append(rule)
     return parsed
 
 
-def _require_match(rule: Rule, slots: list[Slot]) -> None:
-    inside = [slot for slot in slots if rule.names(slot) or rule.encloses(slot)]
-    if not inside:
-        raise ValueError(
-            f"The rule {rule} matches nothing. The nearest names are {_nearest(rule, slots)}; "
-            "print(gluon_init.plan(net)) lists them all."
-        )
-    free = [slot for slot in inside if not parameters.is_fixed(slot.parameter)]
-    if not free:
-        warnings.warn(f"The rule {rule} has no effect: it matches only constants.", stacklevel=5)
-    elif not any(slot.is_weight or slot.is_bias or rule.names(slot) for slot in free):
-        raise ValueError(
-            f"The rule {rule} matches only blocks without weights. Name the parameters "
-            f"themselves, such as {free[0].name!r}."
-        )
+def _initializer(argument: str, value: Any) -> Any:
+    if isinstance(value, (int, float, np.number, np.ndarray, mx.nd.NDArray)):
+        if getattr(value, "size", 1) != 1:
+            raise TypeError(f"{argument} is an array. Pass a number, or mx.init.Constant(array).")
+        return mx.init.Constant(_checks.number(argument, value))
+    return resolve_or_keep(argument, value)
 
 
-def _nearest(rule: Rule, slots: list[Slot]) -> str:
-    if isinstance(rule.key, type):
-        wanted = rule.key.__name__
-        names = {kind.__name__ for slot in slots for kind in slot.enclosing_types}
+class _Index:
+    """Finds what a key matches without trying it on every name, so that many rules stay cheap."""
+
+    def __init__(self, slots: list[Slot]) -> None:
+        self._slots = slots
+        # A name can match a glob only if it has every short piece of the glob's plain text.
+        self._positions_by_piece: dict[str, set[int]] = defaultdict(set)
+        self._positions_by_type: dict[type, set[int]] = defaultdict(set)
+        for position, slot in enumerate(slots):
+            for piece in _pieces(f"\0{name}" for name in slot.names):
+                self._positions_by_piece[piece].add(position)
+            for block_type in slot.block_types:
+                self._positions_by_type[block_type].add(position)
+
+    def inside_class(self, block_class: type) -> list[Slot]:
+        types = [found for found in self._positions_by_type if issubclass(found, block_class)]
+        return self._at({p for found in types for p in self._positions_by_type[found]})
+
+    def matching(self, key: str) -> tuple[set[Slot], list[Slot]]:
+        """The parameters that a glob names, and those inside the blocks that it names."""
+        last = key.rpartition(".")[2]
+        ends_in_star = not last.strip("*")
+        inside = key if ends_in_star else f"{key}.*"
+        named, enclosed = set(), []
+        for slot in self._candidates(key):
+            whole = [] if ends_in_star else [name for name in slot.names if _matches(name, key)]
+            if any(_matches(name.rpartition(".")[2], last) for name in whole):
+                named.add(slot)
+            elif any(_matches(name, inside) for name in slot.names):
+                enclosed.append(slot)
+        return named, enclosed
+
+    def _candidates(self, key: str) -> list[Slot]:
+        pieces = _pieces(_WILDCARD.split(f"\0{key}"))
+        if not pieces:
+            return self._slots
+        rarest_first = sorted((self._positions_by_piece[piece] for piece in pieces), key=len)
+        return self._at(set.intersection(*rarest_first))
+
+    def _at(self, positions: set[int]) -> list[Slot]:
+        return [self._slots[position] for position in sorted(positions)]
+
+
+def _pieces(texts: Iterable[str]) -> set[str]:
+    return {
+        text[start : start + _PIECE_LENGTH]
+        for text in texts
+        for start in range(len(text) - _PIECE_LENGTH + 1)
+    }
+
+
+def _matches(name: str, glob: str) -> bool:
+    """Most keys are plain names, for which compiling a pattern would be most of the work."""
+    text = glob.rstrip("*")
+    if _WILDCARD.search(text):
+        return fnmatchcase(name, glob)
+    return name == text if text == glob else name.startswith(text)
+
+
+def _nearest(key: str | type, slots: list[Slot]) -> str:
+    if isinstance(key, type):
+        wanted = key.__name__
+        names = {block_type.__name__ for slot in slots for block_type in slot.block_types}
     else:
-        wanted = rule.key
+        wanted = key
         paths = [name.split(".") for slot in slots for name in slot.names]
         names = {".".join(path[: end + 1]) for path in paths for end in range(len(path))}
     return ", ".join(map(repr, difflib.get_close_matches(wanted, names, 4, cutoff=0))) or "none"

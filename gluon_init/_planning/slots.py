@@ -1,65 +1,120 @@
-"""Each parameter of a net once, with everything that its layers say about it."""
+"""Each parameter of a net once, with the layers that use it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._initializers import naming
-from .._mx import layers, structure, symbols
-from . import fans
+from .._layer_info import BIAS_ROLES, GATES, WEIGHT_ROLES, LayerInfo, fans
+from .._mx import parameters
+from .._mx.layers import Geometry
 
 
-@dataclass
+@dataclass(eq=False)
 class Slot:
+    """A parameter. A shared one has several names and several uses."""
+
     parameter: Any
+    numpy_mode: bool
     own_initializer: Any
+    # The alias of the constant at which MXNet starts a parameter of this name, if any.
+    convention: str | None
+    is_constant: bool
+    recorded_shape: tuple[int, ...] | None = None
     names: list[str] = field(default_factory=list)
-    enclosing_types: set[type] = field(default_factory=set)
-    sums: list[fans.Fan] = field(default_factory=list)
+    block_types: set[type] = field(default_factory=set)
+    uses: list[Use] = field(default_factory=list)
+    role: str = "other"
+    kind: str = "other"
+    note: str = ""
 
     @property
     def name(self) -> str:
         return self.names[0]
 
     @property
-    def is_bias(self) -> bool:
-        return naming.is_bias(self.name)
+    def is_weight(self) -> bool:
+        return self.role in WEIGHT_ROLES
 
     @property
-    def is_weight(self) -> bool:
-        """A matrix, or anything else with no starting value. A norm's vectors have one."""
-        if self.is_bias:
-            return False
-        if self.parameter.shape is None and naming.is_weight(self.name):
-            return True
-        if self.own_initializer is None:
-            return naming.conventional_initializer(self.name) is None
-        return len(self.parameter.shape or ()) > 1
+    def is_bias(self) -> bool:
+        return self.role in BIAS_ROLES
+
+    @property
+    def has_plain_start(self) -> bool:
+        """Whether its layer asks for no more than Gluon's default, such as "zeros" for a bias."""
+        own = self.own_initializer
+        # MXNet 2 also spells the defaults "zero" and "one".
+        return own is None or (
+            isinstance(own, str) and self.convention in (own.lower(), f"{own.lower()}s")
+        )
+
+    def shape(self) -> tuple[int | None, ...] | None:
+        """A size is None while it is deferred."""
+        shape = parameters.shape_of(self.parameter)
+        if shape is None:
+            shape = self.recorded_shape
+        return None if shape is None else tuple(size if size > 0 else None for size in shape)
+
+    def known_shape(self) -> Any:
+        shape = self.shape()
+        return None if shape is None or None in shape else shape
+
+    def weights(self) -> list[Slot]:
+        """The weights of every layer that uses this parameter."""
+        return [weight for use in self.uses for weight in use.layer.weights]
+
+    def partners(self) -> list[Slot]:
+        """The other biases that are added to the same net input as this bias."""
+        return [bias for use in self.uses for bias in use.layer.biases if bias is not self]
+
+    def awaited(self) -> list[Slot]:
+        """The weights whose deferred shapes hide this parameter's fans."""
+        return [weight for weight in self.weights() if weight.known_shape() is None]
+
+    def layer_info(self) -> LayerInfo:
+        """What is known by now. Of the layers that share it, the one with the most terms."""
+        if not self.uses:
+            return LayerInfo(self.kind, self.role)
+        infos = [use.layer_info(self.role) for use in self.uses]
+        return max(infos, key=lambda info: info.inputs + info.biases if info.inputs else 0)
 
 
-def collect(net: Any) -> list[Slot]:
-    slots: dict[Any, Slot] = {}
-    for place in structure.walk(net):
-        if layers.has_flat_parameter(place.block):
-            raise NotImplementedError(
-                f"'{place.name or 'net'}' is a fused {type(place.block).__name__} layer, which on "
-                "MXNet 2 keeps all its weights in one flat vector. Use cells such as "
-                "rnn.LSTMCell, or initialize this layer and the others separately."
-            )
-        own = list(place.parameters())
-        if not own:
-            continue
-        sums = fans.of_block(place.block, {attribute: p for _, attribute, p in own})
-        imported = symbols.is_symbol_block(place.block)
-        recorded = symbols.recorded_initializers(place.block) if imported else {}
-        for name, attribute, parameter in own:
-            initializer = parameter.init
-            if initializer is None and imported:
-                convention = naming.conventional_initializer(parameter.name)
-                initializer = recorded.get(parameter.name, convention)
-            slot = slots.setdefault(parameter, Slot(parameter, initializer))
-            slot.names.append(name)
-            slot.enclosing_types.update(map(type, (*place.ancestors, place.block)))
-            slot.sums += sums.get(attribute, [])
-    return list(slots.values())
+class Layer(NamedTuple):
+    """The weights and biases whose terms are summed into one net input."""
+
+    geometry: Geometry
+    weights: list[Slot]
+    biases: list[Slot]
+
+
+class Use(NamedTuple):
+    layer: Layer
+    weight: Slot  # the parameter itself, or the weight that a bias goes with
+
+    def layer_info(self, role: str) -> LayerInfo:
+        geometry = self.layer.geometry
+        found = {weight: self._fans(weight) for weight in self.layer.weights}
+        known = [pair[0] for pair in found.values() if pair]
+        fan_in, fan_out = found[self.weight] or (None, None)
+        return LayerInfo(
+            geometry.kind,
+            role,
+            fan_in,
+            fan_out,
+            inputs=sum(known) if len(known) == len(found) else None,
+            biases=len(self.layer.biases),
+            in_axis=geometry.in_axis,
+            out_axis=geometry.out_axis,
+            groups=geometry.groups,
+            stride=geometry.stride,
+            gates=() if role == "projection" else GATES.get(geometry.kind, ()),
+            assumed=geometry.kind == "other",
+        )
+
+    def _fans(self, weight: Slot) -> tuple[float, float] | None:
+        shape = weight.known_shape()
+        if shape is None or len(shape) < 2:
+            return None
+        kind, in_axis, out_axis, groups, stride = self.layer.geometry
+        return fans(kind, shape, in_axis, out_axis, groups, stride)

@@ -123,7 +123,9 @@ def test_an_imported_symbol_has_its_layers_fans(tmp_path):
     imported = mx.gluon.SymbolBlock.imports(export(net, tokens, tmp_path)[0], "data")
     initialize(imported)
     imported(tokens)
-    assert [(e.std, e.note) for e in plan(imported)] == [(e.std, "") for e in plan(net)]
+    assert [(e.std, e.note) for e in plan(imported, force_reinit=True)] == [
+        (e.std, "") for e in plan(net, force_reinit=True)
+    ]
 
 
 def test_a_block_that_finishes_only_its_weight():
@@ -205,7 +207,9 @@ def test_plan_gives_the_std_that_is_drawn(init):
     layer = nn.Conv2D(200, 3)
     initialize(layer, init)
     layer(normal(1, 40, 3, 3))
-    assert plan(layer, init)[0].std == pytest.approx(values(layer.weight).std(), rel=0.01)
+    assert plan(layer, init, force_reinit=True)[0].std == pytest.approx(
+        values(layer.weight).std(), rel=0.01
+    )
 
 
 def test_plan_prints_names_as_text():

@@ -47,7 +47,7 @@ def test_dense_and_convolution(case, array_mode, hybridize):
     initialize(layer)
     layer.hybridize(hybridize)
     assert mean_square(layer(unit_inputs(16, *shape))) == pytest.approx(1, rel=0.04)
-    assert {entry.fan_in for entry in plan(layer)} == {fan_in}
+    assert {entry.fan_in for entry in plan(layer, force_reinit=True)} == {fan_in}
 
 
 @pytest.mark.parametrize("case", TRANSPOSED)
@@ -59,14 +59,14 @@ def test_transposed_convolution(case, hybridize):
     out = layer(unit_inputs(16, *shape))
     interior = out[(slice(None),) * 2 + (slice(2, 6),) * (len(shape) - 1)]
     assert mean_square(interior) == pytest.approx(1, rel=0.04)
-    assert {entry.fan_in for entry in plan(layer)} == {fan_in}
+    assert {entry.fan_in for entry in plan(layer, force_reinit=True)} == {fan_in}
 
 
 def test_transposed_fan_in_counts_input_channels():
     layer = nn.Conv2DTranspose(16, 3, in_channels=256)
     initialize(layer)
     assert mean_square(layer(normal(99, 256, 9, 9))[:, :, 2:7, 2:7]) == pytest.approx(1, rel=0.03)
-    assert plan(layer)[0].fan_in == 2304
+    assert plan(layer, force_reinit=True)[0].fan_in == 2304
 
 
 def test_channel_last():
@@ -93,7 +93,7 @@ def test_a_given_fan_in_wins():
 
 def test_a_layers_own_fan_in_is_exact_too():
     layer = nn.Dense(WIDE, weight_initializer="fanin", bias_initializer=FanIn())
-    initialize(layer, "zeros")
+    initialize(layer)
     assert mean_square(layer(unit_inputs(16, 3))) == pytest.approx(1, rel=0.04)
 
 
@@ -144,7 +144,7 @@ def test_cell_terms(make, terms):
         cell.infer_shape(0, normal(4, 3), False)
     initialize(cell)
     cell.unroll(2, normal(4, 2, 3))
-    for entry in plan(cell):
+    for entry in plan(cell, force_reinit=True):
         count = next(count for part, count in terms.items() if part in entry.name)
         assert (entry.std, entry.note) == (pytest.approx(count**-0.5), "")
 
@@ -157,7 +157,7 @@ def test_stacked_bidirectional_layers(kind, array_mode, hybridize):
     layer.hybridize(hybridize)
     layer(normal(2, 2, 100))
     drawn = all_values(layer)
-    assert [entry.name for entry in plan(layer)] == list(drawn)
+    assert [entry.name for entry in plan(layer, force_reinit=True)] == list(drawn)
     for name, found in drawn.items():
         terms = (100 if name.startswith("_unfused.0") else 400) + 200 + 2
         assert found.std() == pytest.approx(terms**-0.5, rel=0.02 if found.ndim > 1 else 0.2)
@@ -201,4 +201,4 @@ def test_count_is_what_a_layer_of_ones_sums(per_group, groups, kernel, stride, b
     layer = kind(2 * groups, kernel, stride, bias_initializer="ones", **options)
     layer.initialize("ones")
     sums = layer(array(np.ones((1, per_group * groups, 30)))).asnumpy()[..., 3:9]
-    assert plan(layer)[0].std ** -2 == pytest.approx(sums.mean())
+    assert plan(layer, force_reinit=True)[0].std ** -2 == pytest.approx(sums.mean())

@@ -51,8 +51,8 @@ def test_gates_norms_and_own_initializers_survive_the_default():
     for name in ("encoder.1.gamma", "encoder.1.running_var", "head.weight"):
         assert (found[name] == 1).all()
         assert sources[name] == "layer"
-    assert found["head.bias"].all()
-    assert sources["head.bias"] == "default"
+    assert found["encoder.0.bias"].all()
+    assert sources["encoder.0.bias"] == "default"
 
 
 def test_first_rule_wins():

@@ -11,7 +11,7 @@ from gluon_init import FanIn, TruncNorm, initialize, plan
 
 def assert_drawn_as_planned(net, *arguments, **options):
     found = all_values(net)
-    for entry in plan(net, *arguments, **options):
+    for entry in plan(net, *arguments, force_reinit=True, **options):
         noise = 4 / np.sqrt(2 * found[entry.name].size)
         assert found[entry.name].std() == pytest.approx(entry.std, rel=noise), entry.name
 

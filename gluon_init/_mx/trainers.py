@@ -1,0 +1,79 @@
+"""What a live ``Trainer`` holds of a parameter's old values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mxnet as mx
+
+from . import GLUON_2
+
+
+def is_on_server(parameter: Any) -> bool:
+    """Whether a distributed kvstore has this parameter's values. It cannot be given others."""
+    trainer = _trainer_of(parameter)
+    return bool(
+        trainer
+        and trainer._update_on_kvstore
+        and trainer._distributed
+        and parameter not in trainer._params_to_init
+    )
+
+
+def state_holders(parameters: list[Any]) -> list[Any]:
+    """The objects whose attributes ``forget`` rebinds."""
+    trainers = _trainers_of(parameters)
+    return [held for t in trainers for held in (t, t._optimizer, *t._updaters)]
+
+
+def forget(parameters: list[Any]) -> None:
+    """Make Trainers go on from these parameters' new values, as if they had never been trained.
+
+    A kvstore that updates has its own copy of each weight, and so has the state of a
+    multi-precision optimizer.
+    """
+    redrawn = set(parameters)
+    for trainer in _trainers_of(parameters):
+        stale = {index for index, p in enumerate(trainer._params) if p in redrawn}
+        for updater in trainer._updaters:
+            _copy_states(updater, updater, stale)
+        optimizer = trainer._optimizer
+        optimizer._all_index_update_counts = {
+            device: _without(counts, stale)
+            for device, counts in optimizer._all_index_update_counts.items()
+        }
+        optimizer._set_current_context(0)
+        if trainer._update_on_kvstore and not trainer._distributed:
+            _renew_kvstore(trainer, redrawn, stale)
+
+
+def _renew_kvstore(trainer: Any, redrawn: set[Any], stale: set[int]) -> None:
+    for parameter in trainer._params:
+        # Only the kvstore has all the rows of a sparse weight, and the new one starts from ours.
+        if parameter._stype != "default" and parameter._data and parameter not in redrawn:
+            all_rows = parameter._reduce()
+            with mx.autograd.pause():
+                for array in parameter._data:
+                    all_rows.copyto(array)
+    old_updater = trainer._kvstore._updater
+    trainer._reset_kvstore()
+    trainer._init_kvstore()
+    _copy_states(old_updater, trainer._kvstore._updater, stale)
+
+
+def _copy_states(source: Any, target: Any, stale: set[int]) -> None:
+    target.states = _without(source.states, stale)
+    target.states_synced = _without(source.states_synced, stale)
+
+
+def _without(by_index: dict[int, Any], stale: set[int]) -> dict[int, Any]:
+    return {index: value for index, value in by_index.items() if index not in stale}
+
+
+def _trainer_of(parameter: Any) -> Any:
+    held = parameter._trainer
+    return held() if held and GLUON_2 else held  # Gluon 2 holds a weak reference
+
+
+def _trainers_of(parameters: list[Any]) -> set[Any]:
+    return set(filter(None, map(_trainer_of, parameters)))

@@ -1,0 +1,141 @@
+"""Errors and warnings about a set of choices. They all come before the net is changed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+
+from .._initializers.base import describe
+from .._mx import arrays, parameters, trainers
+from .._warnings import warn
+from . import schemes
+from .plan import is_missing
+from .precedence import Choice, is_set_on_purpose
+from .rules import KEEP, Rule
+
+_MOST_RULES_QUOTED = 4
+
+
+def check(choices: list[Choice], default: Any, rules: list[Rule]) -> None:
+    """Fail now, not at the first forward pass."""
+    by_slot = {choice.slot: choice for choice in choices}
+    for rule in rules:
+        _check_rule(rule, [by_slot[slot] for slot in (*rule.named, *rule.enclosed)])
+    for choice in choices:
+        if choice.is_filled:
+            _check_filling(choice)
+        elif choice.given is KEEP and not parameters.has_values(choice.slot.parameter):
+            raise ValueError(
+                f"'{choice.slot.name}' is to be kept, but it has no values. Load them first, "
+                "or add a rule that gives it an initializer."
+            )
+    _warn_if_default_is_unused(choices, default)
+
+
+def _check_rule(rule: Rule, matched: list[Choice]) -> None:
+    free = [choice for choice in matched if not choice.slot.is_constant]
+    if rule.initializer is KEEP or any(choice.slot in rule.named for choice in free):
+        return
+    if not free:
+        warn(f"The rule {rule} has no effect: it matches only constants.")
+    elif any(schemes.for_layer(rule.initializer, choice.layer) for choice in free):
+        return
+    elif any(choice.slot.is_weight or choice.slot.is_bias for choice in free):
+        warn(
+            f"The rule {rule} has no effect: {type(rule.initializer).__name__} sets no parameter "
+            f"of such layers. To insist, name the parameter, such as {free[0].slot.name!r}."
+        )
+    else:
+        raise ValueError(
+            f"The rule {rule} matches only blocks without weights. Name the parameters "
+            f"themselves, such as {free[0].slot.name!r}."
+        )
+
+
+def _check_filling(choice: Choice) -> None:
+    slot, initializer = choice.slot, choice.configured
+    dtype = slot.parameter.dtype
+    if schemes.is_ours(initializer):
+        initializer._check(slot.name, slot.known_shape(), dtype)
+    elif isinstance(initializer, mx.init.Constant) and np.isscalar(initializer.value):
+        is_float = np.dtype(dtype).kind == "f"
+        if is_float and float(np.finfo(dtype).max) < abs(initializer.value) < np.inf:  # type: ignore[arg-type]
+            raise ValueError(
+                f"The constant {initializer.value!r} cannot fill '{slot.name}': it overflows "
+                f"{arrays.dtype_name(dtype)}. Use a wider dtype or a smaller value."
+            )
+    if trainers.is_on_server(slot.parameter):
+        raise RuntimeError(
+            f"'{slot.name}' cannot get new values, because a Trainer's distributed kvstore holds "
+            "the old ones. Initialize the net before the Trainer's first step."
+        )
+
+
+def _warn_if_default_is_unused(choices: list[Choice], default: Any) -> None:
+    if default is None or default is KEEP:
+        return
+    weights = [choice for choice in choices if choice.slot.is_weight and choice.is_filled]
+    if any(choice.source == "default" for choice in weights):
+        return
+    lost = [
+        choice.slot.name
+        for choice in weights
+        if choice.source == "layer"
+        and not is_set_on_purpose(choice.slot)
+        and schemes.for_layer(default, choice.layer)
+        and not (type(choice.given) is type(default) and choice.given == default)
+    ]
+    if lost:
+        warn(
+            f"init={_quoted(default)} reaches no weight, because the layers have initializers "
+            f"of their own, as for {_some(lost)}. To override those, pass "
+            f"rules={{'*': {_quoted(default)}}}."
+        )
+
+
+def warn_of_untouched(choices: list[Choice], rules: list[Rule]) -> None:
+    """Name what the user may have expected to get values, and did not."""
+    if missing := [choice.slot.name for choice in choices if is_missing(choice)]:
+        warn(
+            f"Left {_some(missing)} without values: the graph marks a constant there, but does "
+            "not hold its values. Load them from the exported .params file."
+        )
+    kept = [choice for choice in choices if choice.has_old_values]
+    if not kept:
+        return
+    opening = f"Kept {_some([choice.slot.name for choice in kept])}: already initialized."
+    if any(choice.rule for choice in kept):
+        warn(
+            f"{opening} To redraw what the rules reach and nothing else, call "
+            f'initialize(net, "keep", rules={_as_code(rules)}, force_reinit=True).'
+        )
+    else:
+        last_block = kept[-1].slot.name.rpartition(".")[0] or "*"
+        warn(
+            f"{opening} force_reinit=True redraws the whole net. To redraw one part, call "
+            f'initialize(net, "keep", rules={{"{last_block}": "fanin"}}, force_reinit=True).'
+        )
+
+
+def _some(names: list[str]) -> str:
+    others = f" and {len(names) - 1} more parameters" if len(names) > 1 else ""
+    return f"'{names[0]}'{others}"
+
+
+def _as_code(rules: list[Rule]) -> str:
+    if len(rules) > _MOST_RULES_QUOTED:
+        return "rules"
+    return "{" + ", ".join(f"{_quoted(rule.key)}: {_quoted(rule.value)}" for rule in rules) + "}"
+
+
+def _quoted(value: Any) -> str:
+    if isinstance(value, mx.init.Initializer):
+        package = "mx.init." if type(value).__module__ == mx.init.__name__ else ""
+        return package + describe(value)
+    if isinstance(value, type):
+        modules = {"nn": mx.gluon.nn, "rnn": mx.gluon.rnn}
+        found = [name for name in modules if getattr(modules[name], value.__name__, None) is value]
+        return ".".join([*found, value.__name__])
+    return f'"{value}"' if isinstance(value, str) and '"' not in value else repr(value)

@@ -1,0 +1,139 @@
+"""The plan that users see."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+from typing import Any, Optional, Tuple
+
+import mxnet as mx
+import numpy as np
+
+from .. import _tables
+from .._initializers.highway_bias import highway_values
+from .._mx import parameters
+from . import schemes
+from .precedence import Choice
+from .rules import KEEP
+
+
+@dataclass(frozen=True)
+class PlanEntry:
+    """What one parameter gets. Whatever a deferred shape leaves unknown is None.
+
+    Attributes
+    ----------
+    name
+        The name that ``save_parameters`` writes, and that rules match.
+    shape
+        The parameter's shape. A size that is still deferred is None.
+    initializer
+        The initializer that fills it; None for a constant, or for a parameter that is kept.
+    source
+        Where the choice came from: ``"rule"``, ``"layer"`` or ``"default"``.
+    fan_in
+        The number of weighted terms that its layer sums into one net input, without the biases.
+    std
+        The standard deviation of each value drawn. It is 0 for fixed values, and None for a
+        parameter that is kept or for an initializer whose distribution is not known.
+    note
+        Says whether the parameter is constant, kept or shared, or its fan-in is assumed.
+    reason
+        Why :func:`auto_initialize` chose this start. It is empty in other plans.
+    """
+
+    name: str
+    shape: Optional[Tuple[Optional[int], ...]]
+    initializer: Optional[mx.init.Initializer]
+    source: str
+    fan_in: Optional[float]
+    std: Optional[float]
+    note: str
+    reason: str = ""
+
+
+Entry = PlanEntry  # its name in plans that version 0.1 pickled
+
+
+class Plan(Tuple[PlanEntry, ...]):
+    """A tuple with one :class:`PlanEntry` for each parameter, in the net's order.
+
+    It prints as a table, and as HTML in a notebook. A column that is empty is left out.
+
+    Examples
+    --------
+    >>> entries = gluon_init.plan(nn.Dense(2, in_units=3))
+    >>> {entry.name: entry.std for entry in entries}
+    {'weight': 0.5, 'bias': 0.5}
+    """
+
+    _HEADER = ("name", "shape", "initializer", "source", "fan_in", "std", "note", "reason")
+
+    def _rows(self) -> _tables.Rows:
+        return [
+            (e.name, e.shape, _brief(e.initializer), e.source, e.fan_in, e.std, e.note, e.reason)
+            for e in self
+        ]
+
+    def __repr__(self) -> str:
+        return _tables.text(self._HEADER, self._rows())
+
+    def _repr_html_(self) -> str:
+        return _tables.html(self._HEADER, self._rows())
+
+
+def entry(choice: Choice) -> PlanEntry:
+    slot, initializer, std = choice.slot, None, None
+    if choice.is_filled:
+        # A copy that is bound to this layer would mislead anyone who used it elsewhere.
+        is_copy = type(choice.configured) is type(choice.given) and schemes.is_ours(choice.given)
+        initializer = choice.given if is_copy else choice.configured
+        std = None if choice.waits else schemes.std(choice.configured, slot.known_shape())
+    fan_in = getattr(initializer, "fan_in", None) if schemes.is_ours(initializer) else None
+    return PlanEntry(
+        slot.name,
+        slot.shape(),
+        initializer,
+        choice.source,
+        fan_in or choice.layer.inputs,
+        std,
+        "; ".join(_notes(choice)),
+        choice.reason if choice.is_filled else "",
+    )
+
+
+def is_missing(choice: Choice) -> bool:
+    """Whether this is an imported constant whose values only its ``.params`` file has."""
+    slot = choice.slot
+    if not slot.is_constant or parameters.is_fixed(slot.parameter):
+        return False
+    return slot.own_initializer is None and not parameters.has_values(slot.parameter)
+
+
+def _notes(choice: Choice) -> list[str]:
+    slot = choice.slot
+    notes = {
+        "constant": slot.is_constant,
+        "not loaded": is_missing(choice),
+        "kept": choice.given is KEEP,
+        "already initialized, kept": choice.has_old_values,
+        "fan-in assumed from the shape": choice.layer.assumed and not slot.is_constant,
+        f"shared with {', '.join(slot.names[1:])}": len(slot.names) > 1,
+        slot.note: bool(slot.note),
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _brief(initializer: Any) -> str | None:
+    """The call that makes it, without the arguments that have their defaults."""
+    if initializer is None:
+        return None
+    if values := highway_values(initializer):
+        return f"{type(initializer).__name__}({values[0]:.3g}, {values[1]:.3g})"
+    defaults = {n: p.default for n, p in inspect.signature(type(initializer)).parameters.items()}
+    shown = [
+        f"{name}={_tables.cell(value) if np.isscalar(value) else '…'}"
+        for name, value in getattr(initializer, "_kwargs", {}).items()
+        if value is not None and not (np.isscalar(value) and value == defaults.get(name))
+    ]
+    return f"{type(initializer).__name__}({', '.join(shown)})"

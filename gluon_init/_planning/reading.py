@@ -1,0 +1,161 @@
+"""Find a net's parameters and their layers, from its blocks or from a SymbolBlock's graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._initializers import naming
+from .._initializers.base import resolve
+from .._layer_info import GATES
+from .._mx import layers, modes, parameters, structure, symbols
+from .._mx.layers import Geometry
+from .slots import Layer, Slot, Use
+
+_INPUT_WEIGHT, _STATE_WEIGHT = "i2h_weight", "h2h_weight"
+_RECURRENT_ROLES = {
+    _STATE_WEIGHT: "state_weight",
+    "h2h_bias": "state_bias",
+    "h2r_weight": "projection",
+}
+_NORM_ROLES = {"gamma": "scale", "beta": "shift"}
+
+
+def read(net: Any) -> list[Slot]:
+    places = list(structure.walk(net))
+    numpy_blocks = modes.numpy_blocks(net)
+    slots: dict[Any, Slot] = {}
+    for place in places:
+        block = place.block
+        if layers.has_flat_parameter(block):
+            raise NotImplementedError(
+                f"'{place.name or 'net'}' is a fused {type(block).__name__} layer, which on "
+                "MXNet 2 keeps all its weights in one flat vector. Use cells such as "
+                "rnn.LSTMCell, or initialize this layer and the others separately."
+            )
+        graph = symbols.Graph(block) if symbols.is_symbol_block(block) else None
+        own = {}  # by attribute, or by the name of the graph's variable
+        for name, attribute, parameter in place.parameters():
+            key = parameter.name if graph else attribute
+            if parameter not in slots:
+                slots[parameter] = _new_slot(parameter, key, id(block) in numpy_blocks, graph)
+            own[key] = slots[parameter]
+            own[key].names.append(name)
+            own[key].block_types.update(map(type, (*place.ancestors, block)))
+        if graph:
+            _read_graph(graph, own)
+        elif layers.is_norm(block):
+            _read_norm(own)
+        elif own:
+            _read_names(own, layers.geometry(block))
+    return list(slots.values())
+
+
+def _new_slot(parameter: Any, key: str, numpy_mode: bool, graph: symbols.Graph | None) -> Slot:
+    convention = naming.conventional_initializer(key)
+    slot = Slot(parameter, numpy_mode, parameter.init, convention, parameters.is_fixed(parameter))
+    if graph:
+        slot.recorded_shape = graph.recorded_shape(key)
+        slot.is_constant |= graph.is_constant(key)
+        if parameter.init is None:
+            slot.own_initializer = _recorded_initializer(slot, graph.recorded_initializer(key))
+    slot.role = _role_by_name(slot, key)
+    return slot
+
+
+def _recorded_initializer(slot: Slot, recorded: str | None) -> Any:
+    """Gluon ignores what a graph records, so that may be anything, even an object's address."""
+    if recorded is not None:
+        try:
+            resolve("recorded", recorded)
+        except ValueError:
+            if not slot.is_constant:
+                slot.note = "its recorded initializer is unknown"
+        else:
+            return recorded
+    return None if slot.is_constant else slot.convention
+
+
+def _role_by_name(slot: Slot, key: str) -> str:
+    """A weight is a matrix, or anything else that has no starting value."""
+    if naming.is_bias(key):
+        return "bias"
+    shape = slot.shape()
+    if shape is None and naming.is_weight(key):
+        return "weight"
+    if slot.own_initializer is None:
+        return "other" if slot.convention else "weight"
+    return "weight" if shape is not None and len(shape) > 1 else "other"
+
+
+def _read_norm(own: dict[str, Slot]) -> None:
+    for attribute, slot in own.items():
+        if attribute in _NORM_ROLES or attribute.startswith("running_"):
+            slot.kind, slot.role = "norm", _NORM_ROLES.get(attribute, "statistic")
+    _read_names({key: slot for key, slot in own.items() if slot.kind != "norm"}, layers.UNKNOWN)
+
+
+def _read_names(own: dict[str, Slot], geometry: Geometry) -> None:
+    """Pair each ``x_weight`` with its ``x_bias``."""
+    paired: set[str] = set()
+    for key, slot in own.items():
+        if key in paired or not _may_be_matrix(slot):
+            continue
+        weights = [key]
+        # A recurrent layer adds its input's and its state's products into the same sum.
+        if key.endswith((_INPUT_WEIGHT, _STATE_WEIGHT)):
+            stem = key[: -len(_INPUT_WEIGHT)]
+            weights = [w for w in (stem + _INPUT_WEIGHT, stem + _STATE_WEIGHT) if w in own]
+        paired.update(weights)
+        is_the_blocks = key == "weight" or key.endswith((_INPUT_WEIGHT, *_RECURRENT_ROLES))
+        pairs = [(own[weight], own.get(_bias_name(weight))) for weight in weights]
+        _join(geometry if is_the_blocks else layers.UNKNOWN, pairs)
+    for key, slot in own.items():
+        for ending, role in _RECURRENT_ROLES.items():
+            if slot.uses and key.endswith(ending):
+                slot.role = role
+
+
+def _may_be_matrix(slot: Slot) -> bool:
+    shape = slot.shape()
+    if shape is None:
+        return slot.convention is None
+    return len(shape) > 1 and not slot.is_bias
+
+
+def _bias_name(weight: str) -> str:
+    return weight[: -len("weight")] + "bias" if weight.endswith("weight") else ""
+
+
+def _join(geometry: Geometry, pairs: list[tuple[Slot, Slot | None]]) -> None:
+    """Make one layer of these weights, each with its bias."""
+    layer = Layer(geometry, [weight for weight, _ in pairs], [bias for _, bias in pairs if bias])
+    for weight, bias in pairs:
+        for slot in filter(None, (weight, bias)):
+            slot.uses.append(Use(layer, weight))
+
+
+def _read_graph(graph: symbols.Graph, own: dict[str, Slot]) -> None:
+    unread = dict(own)
+    for operator in graph.operators(is_bias=naming.is_bias):
+        found = {name: own[name] for name in operator.variables if name in own}
+        for slot in found.values():
+            slot.block_types.update(operator.block_types)
+        if operator.geometry.kind in GATES:
+            _read_names(found, operator.geometry)
+            found = {name: slot for name, slot in found.items() if slot.uses}
+        elif operator.geometry.kind == "norm":
+            for name, role in zip(operator.variables, symbols.NORM_INPUTS):
+                if name in own:
+                    own[name].kind, own[name].role = "norm", role
+        elif operator.geometry.kind != "other" and operator.variables[0] in own:
+            weight, bias = (own.get(name) for name in operator.variables)
+            assert weight
+            weight.role = "weight"
+            if bias:
+                bias.role, bias.convention = "bias", "zeros"
+            _join(operator.geometry, [(weight, bias)])
+        else:
+            continue
+        for name in found:
+            unread.pop(name, None)
+    _read_names(unread, layers.UNKNOWN)
