@@ -12,6 +12,7 @@ from ._initializers.delta_orthogonal import DeltaOrthogonal
 from ._initializers.fan_in import FanIn
 from ._initializers.highway_bias import HighwayBias
 from ._initializers.looks_linear import LooksLinear
+from ._initializers.porting import Keras, PyTorch
 from ._initializers.recurrent import Recurrent
 from ._initializers.trunc_norm import TruncNorm
 from ._initializers.variance_scaling import VarianceScaling
@@ -24,10 +25,12 @@ __all__ = [
     "FanIn",
     "Highway",
     "HighwayBias",
+    "Keras",
     "LayerInfo",
     "LooksLinear",
     "Plan",
     "PlanEntry",
+    "PyTorch",
     "Recurrent",
     "Standardize",
     "TruncNorm",

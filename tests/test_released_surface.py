@@ -13,7 +13,7 @@ def test_public_names():
         *("FanIn", "HighwayBias", "TruncNorm", "Highway", "Standardize"),
         *("VarianceScaling", "DeltaOrthogonal", "LooksLinear", "Recurrent"),
         *("initialize", "plan", "diagnose", "calibrate", "variance"),
-        *("LayerInfo", "Plan", "PlanEntry"),
+        *("LayerInfo", "Plan", "PlanEntry", "Keras", "PyTorch"),
     }
 
 

@@ -13,7 +13,8 @@ from mxnet.gluon import nn, rnn
 from . import layers
 from .layers import Geometry
 
-NORM_INPUTS = ("scale", "shift", "statistic", "statistic")
+# The role and the usual start of each of a norm's inputs after the data.
+NORM_INPUTS = (("scale", "ones"), ("shift", "zeros"), ("statistic", "zeros"), ("statistic", "ones"))
 
 _NORMS = {
     "BatchNorm": nn.BatchNorm,

@@ -135,27 +135,29 @@ def _join(geometry: Geometry, pairs: list[tuple[Slot, Slot | None]]) -> None:
 
 
 def _read_graph(graph: symbols.Graph, own: dict[str, Slot]) -> None:
-    unread = dict(own)
-    for operator in graph.operators(is_bias=naming.is_bias):
-        found = {name: own[name] for name in operator.variables if name in own}
+    for geometry, variables, block_types in graph.operators(is_bias=naming.is_bias):
+        found = {name: own[name] for name in variables if name in own}
         for slot in found.values():
-            slot.block_types.update(operator.block_types)
-        if operator.geometry.kind in GATES:
-            _read_names(found, operator.geometry)
-            found = {name: slot for name, slot in found.items() if slot.uses}
-        elif operator.geometry.kind == "norm":
-            for name, role in zip(operator.variables, symbols.NORM_INPUTS):
+            slot.block_types.update(block_types)
+        if geometry.kind in GATES:
+            _read_names(found, geometry)
+        elif geometry.kind == "norm":
+            for name, (role, start) in zip(variables, symbols.NORM_INPUTS):
                 if name in own:
-                    own[name].kind, own[name].role = "norm", role
-        elif operator.geometry.kind != "other" and operator.variables[0] in own:
-            weight, bias = (own.get(name) for name in operator.variables)
-            assert weight
+                    own[name].kind = "norm"
+                    _assign(own[name], role, start)
+        elif geometry.kind != "other" and variables[0] in own:
+            weight, bias = own[variables[0]], own.get(variables[1])
             weight.role = "weight"
             if bias:
-                bias.role, bias.convention = "bias", "zeros"
-            _join(operator.geometry, [(weight, bias)])
-        else:
-            continue
-        for name in found:
-            unread.pop(name, None)
+                _assign(bias, "bias", "zeros")
+            _join(geometry, [(weight, bias)])
+    unread = {name: slot for name, slot in own.items() if not slot.uses and slot.kind != "norm"}
     _read_names(unread, layers.UNKNOWN)
+
+
+def _assign(slot: Slot, role: str, start: str) -> None:
+    """An operator shows what a variable is, whatever its name."""
+    slot.role, slot.convention = role, start
+    if slot.own_initializer is None and not slot.is_constant:
+        slot.own_initializer = start

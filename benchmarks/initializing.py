@@ -1,0 +1,57 @@
+"""What ``initialize`` costs on many small layers, beside ``net.initialize`` and with many rules.
+
+python benchmarks/initializing.py
+"""
+
+from functools import partial
+
+import mxnet as mx
+from harness import interleaved_medians, print_table, seconds
+from mxnet.gluon import nn
+
+from gluon_init import initialize
+
+WIDTH = 16
+ROUNDS = 7
+
+STARTS = {
+    "`net.initialize(mx.init.Normal())`": lambda net: net.initialize(mx.init.Normal()),
+    "`initialize(net)`": initialize,
+    "`initialize(net, seed=0)`": partial(initialize, seed=0),
+    '`initialize(net, "xavier")`': partial(initialize, init="xavier"),
+    '`initialize(net, "xavier", seed=0)`': partial(initialize, init="xavier", seed=0),
+}
+
+
+def with_a_rule_for_each_layer(key):
+    return lambda net: initialize(net, rules={key.format(i): "fanin" for i in range(len(net))})
+
+
+RULES = {
+    "none": initialize,
+    'names of blocks, `"12"`': with_a_rule_for_each_layer("{}"),
+    'globs, `"*12.[wb]*"`': with_a_rule_for_each_layer("*{}.[wb]*"),
+}
+
+
+def time_on_new_net(depth, start):
+    net = nn.HybridSequential()
+    net.add(*(nn.Dense(WIDTH, in_units=WIDTH) for _ in range(depth)))
+    return seconds(lambda: (start(net), mx.nd.waitall()))
+
+
+def compare(title, starts, depths):
+    """Each time, and its ratio to that of the first start."""
+    header, rows = [title], [[name] for name in starts]
+    for depth in depths:
+        timers = {name: partial(time_on_new_net, depth, start) for name, start in starts.items()}
+        medians = list(interleaved_medians(timers, ROUNDS).values())
+        header += [f"{depth:,} layers, s", "Ratio"]
+        for row, median in zip(rows, medians):
+            row += [median, median / medians[0]]
+    print_table(header, rows)
+
+
+if __name__ == "__main__":
+    compare("Start", STARTS, (100, 1000))
+    compare("One rule for each layer", RULES, (100, 300, 1000, 3000))
