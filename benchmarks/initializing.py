@@ -12,7 +12,6 @@ from mxnet.gluon import nn
 from gluon_init import initialize
 
 WIDTH = 16
-ROUNDS = 7
 
 STARTS = {
     "`net.initialize(mx.init.Normal())`": lambda net: net.initialize(mx.init.Normal()),
@@ -40,12 +39,12 @@ def time_on_new_net(depth, start):
     return seconds(lambda: (start(net), mx.nd.waitall()))
 
 
-def compare(title, starts, depths):
+def compare(title, starts, depths, rounds):
     """Each time, and its ratio to that of the first start."""
     header, rows = [title], [[name] for name in starts]
     for depth in depths:
         timers = {name: partial(time_on_new_net, depth, start) for name, start in starts.items()}
-        medians = list(interleaved_medians(timers, ROUNDS).values())
+        medians = list(interleaved_medians(timers, rounds).values())
         header += [f"{depth:,} layers, s", "Ratio"]
         for row, median in zip(rows, medians):
             row += [median, median / medians[0]]
@@ -53,5 +52,5 @@ def compare(title, starts, depths):
 
 
 if __name__ == "__main__":
-    compare("Start", STARTS, (100, 1000))
-    compare("One rule for each layer", RULES, (100, 300, 1000, 3000))
+    compare("Start", STARTS, (100, 1000), rounds=5)
+    compare("One rule for each layer", RULES, (100, 300, 1000, 3000), rounds=3)

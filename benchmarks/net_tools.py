@@ -1,4 +1,4 @@
-"""What ``initialize``, ``diagnose`` and ``calibrate`` cost.
+"""What ``diagnose`` and ``calibrate`` cost.
 
 python benchmarks/net_tools.py
 """
@@ -17,28 +17,6 @@ def stack(depth, width):
     net = nn.HybridSequential()
     net.add(*(nn.Dense(width, activation="tanh", in_units=width) for _ in range(depth)))
     return net
-
-
-def time_on_new_net(depth, start):
-    net = stack(depth, 16)
-    return seconds(lambda: (start(net), mx.nd.waitall()))
-
-
-def initializing():
-    starts = {
-        '`net.initialize("fanin")`': lambda net: net.initialize("fanin"),
-        '`initialize(net, "fanin")`': lambda net: gluon_init.initialize(net, "fanin"),
-        "the same with `seed=`": lambda net: gluon_init.initialize(net, "fanin", seed=0),
-        '`net.initialize("xavier")`': lambda net: net.initialize("xavier"),
-        '`initialize(net, "xavier")`': lambda net: gluon_init.initialize(net, "xavier"),
-        "the same, with `seed=`": lambda net: gluon_init.initialize(net, "xavier", seed=0),
-    }
-    small, large = (
-        interleaved_medians({n: partial(time_on_new_net, depth, s) for n, s in starts.items()}, 3)
-        for depth in (1000, 10_000)
-    )
-    rows = [(name, small[name], large[name]) for name in starts]
-    print_table(("Seconds", "1,000 layers", "10,000 layers"), rows)
 
 
 def diagnosing():
@@ -75,6 +53,5 @@ def calibrating():
 
 
 if __name__ == "__main__":
-    initializing()
     diagnosing()
     calibrating()

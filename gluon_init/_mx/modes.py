@@ -34,7 +34,8 @@ def run_as(numpy_mode: bool, job: Callable[[], T]) -> T:
         return job()
 
     def switched() -> T:
-        with mx.util.np_shape(numpy_mode), mx.util.np_array(numpy_mode):
+        # NumPy arrays need NumPy shapes, and classic arrays work with either kind.
+        with mx.util.np_shape(True), mx.util.np_array(numpy_mode):
             return job()
 
     return _restored_on_error(switched)
@@ -53,10 +54,10 @@ def snapshot() -> Callable[[], None]:
     def restore() -> None:
         mx.autograd.set_recording(recording)
         mx.autograd.set_training(training)
-        if mx.util.is_np_shape() != np_shape:
-            mx.util.np_shape(np_shape).__enter__()
         if mx.util.is_np_array() != np_array:
             mx.util.np_array(np_array).__enter__()
+        if mx.util.is_np_shape() != np_shape:
+            mx.util.np_shape(np_shape).__enter__()
 
     return restore
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 from contextlib import contextmanager
-from typing import Any, Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any, Callable, Iterable, Iterator
 
 import mxnet as mx
+import numpy as np
 
 from . import arrays
 from .statistic import Statistic as Statistic
@@ -78,6 +82,63 @@ def start(parameter: Any, initializer: Any, contexts: list[Any]) -> None:
     """Give a parameter new values now, or at the first forward pass if its shape is deferred."""
     parameter._shape = shape_of(parameter)
     parameter.initialize(initializer, contexts, initializer, True)
+
+
+def is_ordinary(parameter: Any) -> bool:
+    """Whether it is dense, has a known shape, and initializes as Gluon's own class does."""
+    is_gluons = type(parameter).initialize is mx.gluon.Parameter.initialize
+    return is_gluons and parameter._stype == "default" and bool(known_shape(parameter))
+
+
+def start_from_numpy(parameter: Any, write: Callable[[Any], None], contexts: list[Any]) -> None:
+    """Give an ordinary parameter the values that ``write`` puts into a NumPy array.
+
+    Gluon would first zero the array, and waiting for that takes longer than a small draw.
+    """
+    parameter._shape = shape_of(parameter)
+    shape, dtype = parameter._shape, np.dtype(parameter.dtype)
+    array = mx.nd.empty(shape, mx.cpu(), dtype)
+    address = ctypes.c_void_p()
+    mx.base.check_call(mx.base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
+    size = math.prod(shape) * dtype.itemsize
+    memory: Any = (ctypes.c_char * size).from_address(address.value or 0)
+    memory.owner = array  # so that the memory lasts as long as any view of it
+    write(np.ndarray(shape, dtype, memory))
+    ready = arrays.in_current_mode(array)
+    # Gluon calls ``copyto`` for each context, but this array needs no copy to be on the CPU.
+    source = SimpleNamespace(copyto=lambda _: ready) if contexts == [mx.cpu()] else ready
+    parameter._deferred_init = (None, contexts, None, source)
+    parameter._finish_deferred_init()
+
+
+def dense_gradients(parameter: Any) -> list[Any]:
+    return list(parameter._grad or ()) if parameter._grad_stype == "default" else []
+
+
+def reuse_gradients(parameter: Any, old: list[Any]) -> None:
+    """Give a redrawn parameter its old gradient arrays, zeroed, unless it has moved.
+
+    A block hybridized with ``static_shape`` goes on writing to those, and would stop learning.
+    """
+    new = dense_gradients(parameter)
+    if old and [arrays.context_of(a) for a in old] == [arrays.context_of(a) for a in new]:
+        with mx.autograd.pause():
+            for zeros, gradient in zip(new, old):
+                zeros.copyto(gradient)
+        parameter._grad = old
+        mx.autograd.mark_variables(parameter._data, old, parameter.grad_req)
+
+
+def gradients_snapshot(parameters: list[Any]) -> Callable[[], None]:
+    """Return a function that undoes the zeroing in ``reuse_gradients``."""
+    saved = [(array, array.detach().copy()) for p in parameters for array in dense_gradients(p)]
+
+    def restore() -> None:
+        with mx.autograd.pause():
+            for array, copy in saved:
+                copy.copyto(array)
+
+    return restore
 
 
 def defer(parameter: Any, initializer: Any, contexts: list[Any]) -> None:

@@ -14,6 +14,8 @@ from .. import _private_thread
 T = TypeVar("T")
 
 _GENERATORS, _SEED_FACTOR, _SEED_RANGE = 1024, 127, 2**32
+_KEY_WORDS = 4
+_KEYS_PER_DRAW = 64 // _KEY_WORDS  # MXNet takes up to 64 values from its first generator alone
 
 _this_thread = threading.local()
 # Far from the seeds that people type.
@@ -22,14 +24,24 @@ _thread_seeds = itertools.count(0x5EED0000)
 
 def draw_key() -> list[int]:
     """Draw 124 bits from the stream that ``mx.random.seed`` controls in this thread."""
+    return draw_keys(1)[0]
+
+
+def draw_keys(count: int) -> list[list[int]]:
+    """What as many calls of ``draw_key`` give, with fewer waits for MXNet's engine."""
+    _seed_if_unseeded_thread()
+    sizes = (min(_KEYS_PER_DRAW, count - done) for done in range(0, count, _KEYS_PER_DRAW))
+    draws = [mx.nd.random.randint(0, 2**31 - 1, (size, _KEY_WORDS), ctx=mx.cpu()) for size in sizes]
+    return [key for draw in draws for key in draw.asnumpy().tolist()]
+
+
+def _seed_if_unseeded_thread() -> None:
     if threading.current_thread() is not threading.main_thread() and not vars(_this_thread):
         _this_thread.checked = True
         # Unseeded threads would all draw the same weights. Shuffling has a generator of its
         # own, so this notices them even after they have drawn other random numbers.
         if _shuffled() == _unseeded_shuffle():
             mx.random.seed(next(_thread_seeds), mx.cpu())
-    key: list[int] = mx.nd.random.randint(0, 2**31 - 1, (4,), ctx=mx.cpu()).asnumpy().tolist()
-    return key
 
 
 def run_seeded(seed: int, job: Callable[[], T]) -> T:

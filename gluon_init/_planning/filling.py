@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import partial
 from typing import Any, Callable
 
@@ -19,25 +20,56 @@ from .slots import Slot
 
 def fill(choices: list[Choice], default: Any, seed: int | None, ctx: list[Any] | None) -> None:
     seeds = {} if seed is None else seeding.seeds(seed, choices)
+    contexts = _contexts(choices, ctx)
+    redrawn = _redrawn(choices)
+    direct = {choice.slot for choice in choices if _is_direct(choice)}
     fillers = {
         choice.slot: Filler(choice, default, seeds.get(choice.slot))
         for choice in choices
-        if choice.is_filled
+        if choice.is_filled and choice.slot not in direct
     }
-    redrawn = _redrawn(choices)
-    contexts = _contexts(choices, ctx)
-    for choice in choices:
-        if choice.slot in contexts:
-            start = partial(_start, choice, fillers, contexts[choice.slot])
-            modes.run_as(choice.slot.numpy_mode, start)
+
+    def may_draw_itself(choice: Choice) -> bool:
+        return choice.slot in fillers and not schemes.is_fixed(choice.configured)
+
+    # Keys are drawn ahead only where nothing comes between them, so the stream's order holds.
+    for _, group in itertools.groupby((c for c in choices if c.slot in contexts), may_draw_itself):
+        run = list(group)
+        drawing = [c.slot for c in run if c.slot in direct and c.configured._is_random()]
+        keys = dict(zip(drawing, _keys(drawing, seeds)))
+        for choice in run:
+            slot = choice.slot
+            if slot in direct:
+                write = partial(choice.configured._fill, key=keys.get(slot, ()))
+                start = partial(parameters.start_from_numpy, slot.parameter, write, contexts[slot])
+            else:
+                start = partial(_start, choice, fillers, contexts[slot])
+            gradients = parameters.dense_gradients(slot.parameter)
+            modes.run_as(slot.numpy_mode, start)
+            parameters.reuse_gradients(slot.parameter, gradients)
     trainers.forget(redrawn)
 
 
+def _is_direct(choice: Choice) -> bool:
+    """Whether one of our initializers can fill it now, with no help from Gluon."""
+    if not (choice.is_filled and schemes.fills_numpy_arrays(choice.configured)):
+        return False
+    return parameters.is_ordinary(choice.slot.parameter) and not choice.waits
+
+
+def _keys(slots: list[Slot], seeds: dict[Slot, seeding.Seed]) -> list[list[int]]:
+    if seeds or not slots:
+        return [seeds[slot].key for slot in slots]
+    return streams.draw_keys(len(slots))
+
+
 def snapshot(choices: list[Choice], seed: int | None) -> Callable[[], None]:
-    """Return a function that undoes ``fill``, which rebinds attributes and overwrites nothing."""
+    """Return a function that undoes ``fill``, which never writes to a parameter's old values."""
+    redrawn = _redrawn(choices)
     restorers = [
         _undo.snapshot(choice.slot.parameter for choice in choices),
-        _undo.snapshot(trainers.state_holders(_redrawn(choices))),
+        _undo.snapshot(trainers.state_holders(redrawn)),
+        parameters.gradients_snapshot(redrawn),
         modes.snapshot(),
     ]
     if seed is None and any(c.is_filled and _may_use_numpy(c.configured) for c in choices):

@@ -9,6 +9,7 @@ from .._initializers.base import resolve
 from .._layer_info import GATES
 from .._mx import layers, modes, parameters, structure, symbols
 from .._mx.layers import Geometry
+from . import schemes
 from .slots import Layer, Slot, Use
 
 _INPUT_WEIGHT, _STATE_WEIGHT = "i2h_weight", "h2h_weight"
@@ -159,5 +160,7 @@ def _read_graph(graph: symbols.Graph, own: dict[str, Slot]) -> None:
 def _assign(slot: Slot, role: str, start: str) -> None:
     """An operator shows what a variable is, whatever its name."""
     slot.role, slot.convention = role, start
-    if slot.own_initializer is None and not slot.is_constant:
+    # What an operator records goes to all its variables, even a scheme that needs a matrix.
+    own = slot.own_initializer
+    if not slot.is_constant and (own is None or schemes.needs_matrix(resolve("recorded", own))):
         slot.own_initializer = start

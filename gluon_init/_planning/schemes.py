@@ -39,9 +39,18 @@ def is_ours(initializer: Any) -> bool:
     return isinstance(initializer, BaseInitializer)
 
 
+def fills_numpy_arrays(initializer: Any) -> bool:
+    """Whether it is ours, and no subclass has replaced the way in which it fills an array."""
+    return type(initializer)._init_weight is BaseInitializer._init_weight
+
+
 def is_mxnets_random(initializer: Any) -> bool:
     """A subclass does not count, as it may draw in any way."""
     return type(initializer) in _MXNET_RANDOM
+
+
+def needs_matrix(initializer: Any) -> bool:
+    return is_mxnets_random(initializer) and std(initializer, None) is None
 
 
 def is_fixed(initializer: Any) -> bool:

@@ -1,7 +1,11 @@
 """Who wins each parameter."""
 
+from fnmatch import fnmatchcase
+
 import mxnet as mx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from mxnet.gluon import nn
 from support import GLUON_2, Holder, all_values, assert_same_values, stack, values
 
@@ -53,6 +57,22 @@ def test_gates_norms_and_own_initializers_survive_the_default():
         assert sources[name] == "layer"
     assert found["encoder.0.bias"].all()
     assert sources["encoder.0.bias"] == "default"
+
+
+@given(
+    st.tuples(
+        st.sampled_from(["encoder.", "enc*", "*der.", "[de]ncoder?", "*", "coder."]),
+        st.sampled_from(["", "1", "12", "?", "[0-2]", "1[!1]", "[]1]"]),
+    )
+)
+def test_a_key_matches_as_a_glob_does(parts):
+    net, key = Holder(encoder=stack(*(nn.Dense(1) for _ in range(13)))), "".join(parts) + "*.bias"
+    expected = {name for name in net._collect_params_with_prefix() if fnmatchcase(name, key)}
+    if expected:
+        assert {e.name for e in plan(net, rules={key: 1}) if e.source == "rule"} == expected
+    else:
+        with pytest.raises(ValueError, match="matches nothing"):
+            plan(net, rules={key: 1})
 
 
 def test_first_rule_wins():

@@ -5,15 +5,17 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn
-from support import all_values, assert_same_values, normal, only_mxnet_1, stack
+from support import Holder, all_values, assert_same_values, normal, only_mxnet_1, stack
 
 from gluon_init import FanIn, initialize
+from gluon_init._mx import streams
 
 RANDOM = ["fanin", "truncnorm", "xavier", "orthogonal", FanIn(distribution="orthogonal")]
 
@@ -91,3 +93,51 @@ def test_distributed_workers_start_and_stay_together():
     assert first["unseeded"] != second["unseeded"]
     assert first["before"] == second["before"]
     assert first["after"] == second["after"] != first["before"]
+
+
+def test_no_two_parameters_share_mxnets_generators():
+    # From this seed, the names alone would give these two layers overlapping streams.
+    net = Holder(**{name: nn.Dense(256, in_units=256, dtype="float64") for name in ("114", "262")})
+    initialize(net, "uniform", seed=55)
+    first, second = (all_values(net)[f"{name}.weight"] for name in ("114", "262"))
+    assert np.isin(first, second).mean() < 0.01
+
+
+def test_which_seeds_mxnet_gives_overlapping_streams():
+    def drawn(seed):
+        draw = partial(mx.nd.random.uniform, shape=2**16, dtype="float64")
+        return streams.run_seeded(seed, draw).asnumpy()
+
+    wrapped = [pow(127, -1, 2**32) * gap % 2**32 for gap in range(1015, 1035)]
+    for other in (1, 8, 9, *(seed for seed in wrapped if seed < 2**31)):
+        distinct = streams.DistinctSeeds()
+        distinct.claim(0)
+        assert (distinct.claim(other) != other) == np.isin(drawn(other), drawn(0)).any(), other
+
+
+def test_tens_of_thousands_of_seeds_stay_apart():
+    distinct, wanted = streams.DistinctSeeds(), np.random.randint(2**31, size=30_000).tolist()
+    claimed = np.array([distinct.claim(seed) for seed in wanted])
+    assert np.diff(np.sort(claimed * 127 % 2**32)).min() >= 1024
+    assert 0.99 < (claimed == wanted).mean() < 1
+
+
+def test_run_seeded_can_be_nested():
+    def draw():
+        return mx.nd.random.uniform().asscalar()
+
+    inner, outer = streams.run_seeded(1, lambda: (streams.run_seeded(2, draw), draw()))
+    assert (inner, outer) == (streams.run_seeded(2, draw), streams.run_seeded(1, draw))
+
+
+def test_without_a_seed_layers_draw_in_order_from_mxnets_stream():
+    inits = [None] * 20 + ["xavier", None]
+    ours, gluons = (
+        stack(*(nn.Dense(2, in_units=2, weight_initializer=init) for init in inits))
+        for _ in range(2)
+    )
+    mx.random.seed(4)
+    initialize(ours, "truncnorm")
+    mx.random.seed(4)
+    gluons.initialize("truncnorm")
+    assert_same_values(all_values(ours), all_values(gluons))

@@ -1,0 +1,206 @@
+"""What an initializer is told of its layer, and which biases go with which weights."""
+
+import pickle
+import typing
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet.gluon import nn, rnn
+from mxnet.gluon.model_zoo import vision
+from support import GLUON_2, Holder, all_values, array, normal, only_mxnet_1, stack, values
+
+import gluon_init
+from gluon_init import FanIn, HighwayBias, LayerInfo, Plan, PlanEntry, TruncNorm, initialize, plan
+from gluon_init._planning.initializing import decide
+from gluon_init._planning.precedence import Suggestion
+
+FORGET_ONLY = [0, 0, 1, 1, 0, 0, 0, 0]
+
+
+class FanOut(mx.init.Initializer):
+    """A user's initializer, which fills weights and biases with their fan-out."""
+
+    def for_layer(self, layer):
+        return None if layer.kind == "norm" else mx.init.Constant(layer.fan_out or 0)
+
+
+def test_a_users_initializer_is_told_the_fans_once_they_are_known(hybridize):
+    net = stack(nn.Conv1DTranspose(5, 3), nn.BatchNorm(), nn.Conv1D(10, 4, strides=2, groups=5))
+    initialize(net, FanOut())
+    net.hybridize(hybridize)
+    net(normal(1, 2, 6))
+    found = {name: np.unique(found).item() for name, found in all_values(net).items()}
+    assert [found[name] for name in ("0.weight", "0.bias", "1.gamma", "2.bias")] == [15, 15, 1, 4]
+
+
+def layers_told(net):
+    told = []
+
+    class Listener(mx.init.Initializer):
+        def for_layer(self, layer):
+            told.append(layer)
+            return mx.init.Zero()
+
+    plan(net, rules={name: Listener() for name in net._collect_params_with_prefix()})
+    return told
+
+
+def test_what_each_parameter_is_told():
+    gates = {"biases": 2, "gates": ("reset", "update", "new")}
+    assert layers_told(rnn.GRUCell(5, input_size=3)) == [
+        LayerInfo("gru", "weight", 3, 15, 8, **gates),
+        LayerInfo("gru", "state_weight", 5, 15, 8, **gates),
+        LayerInfo("gru", "bias", 3, 15, 8, **gates),
+        LayerInfo("gru", "state_bias", 5, 15, 8, **gates),
+    ]
+    assert layers_told(nn.Embedding(9, 4)) == [LayerInfo("embedding", "weight", 1, 4, 1, 0, 0, 1)]
+    roles = [layer.role for layer in layers_told(stack(nn.BatchNorm(), nn.PReLU()))]
+    assert roles == ["scale", "shift", "statistic", "statistic", "other"]
+
+
+def test_the_fans_of_a_channel_last_grouped_convolution():
+    layer = nn.Conv2D(8, (3, 2), strides=(1, 2), groups=2, layout="NHWC", use_bias=False)
+    layer.weight.shape = (8, 3, 2, 5)
+    assert layers_told(layer) == [
+        LayerInfo("convolution", "weight", 30, 12, 30, 0, 3, 0, 2, (1, 2))
+    ]
+
+
+def test_for_layer_must_return_an_initializer():
+    wrong = mx.init.Zero()
+    wrong.for_layer = lambda layer: "zeros"
+    with pytest.raises(TypeError, match="for_layer returned 'zeros'"):
+        initialize(nn.Dense(2), wrong)
+
+
+def test_a_subclass_of_ours_fills_in_its_own_way():
+    class Positive(TruncNorm):
+        def _init_weight(self, name, arr):
+            super()._init_weight(name, arr)
+            arr[:] = abs(arr)
+
+    layer = nn.Dense(9, in_units=9)
+    initialize(layer, Positive())
+    assert (values(layer.weight) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("own", "init", "rules"),
+    [
+        ("zeros", "fanin", {rnn.LSTMCell: mx.init.LSTMBias(1.0)}),
+        ("zeros", "fanin", {"*": "lstmbias"}),
+        ("zeros", "fanin", {"*i2h_bias": mx.init.LSTMBias(1.0)}),
+        ("zeros", "fanin", {"*h2h_bias": mx.init.LSTMBias(1.0), "*": "pytorch"}),
+        ("zeros", "keras", {"*h2h_bias": mx.init.LSTMBias(1.0)}),
+        ("zeros", mx.init.LSTMBias(1.0), None),
+        (mx.init.LSTMBias(1.0), "fanin", None),
+    ],
+)
+def test_the_forget_bias_totals_one(own, init, rules):
+    cell = rnn.LSTMCell(2, input_size=3, i2h_bias_initializer=own)
+    net = Holder(cell=cell, head=nn.Dense(4, in_units=2))
+    initialize(net, init, rules=rules)
+    assert (values(cell.i2h_bias) + values(cell.h2h_bias)).tolist() == FORGET_ONLY
+    assert len(np.unique(values(cell.h2h_weight))) == 16
+    assert 1 not in values(net.head.bias)
+
+
+def test_gluonnlps_highway_bias_reaches_only_biases(nlp):
+    layer = nn.Dense(2, in_units=3)
+    initialize(layer, rules={nn.Dense: nlp.initializer.HighwayBias()})
+    assert values(layer.bias).tolist() == [0, -2]
+    assert len(np.unique(values(layer.weight))) == 6
+
+
+def test_a_rule_that_sets_nothing_warns():
+    with pytest.warns(UserWarning, match="no effect: LSTMBias sets no parameter") as caught:
+        plan(nn.Dense(4), rules={nn.Dense: "lstmbias"})
+    assert caught[0].filename == __file__
+
+
+def test_a_default_that_reaches_no_weight_warns_and_draws_no_bias():
+    net = vision.vgg11()
+    with pytest.warns(UserWarning, match=r"reaches no weight.*rules={'\*': FanIn\(gain=1.41"):
+        entries = plan(net, FanIn("relu"))
+    assert {entry.std for entry in entries if entry.name.endswith("bias")} == {0}
+    assert {e.initializer == FanIn("relu") for e in plan(net, rules={"*": FanIn("relu")})} == {True}
+
+
+@pytest.mark.parametrize("init", ["fanin", "pytorch"])
+def test_a_bias_is_drawn_only_with_its_weight(init):
+    net = stack(nn.Dense(2), nn.Dense(2, weight_initializer="zeros"), nn.Dense(2))
+    initialize(net, init, rules={"2.weight": "xavier"})
+    net(normal(1, 3))
+    assert [values(layer.bias).any() for layer in net] == [True, False, False]
+
+
+@pytest.mark.parametrize("kind", ["DeformableConvolution", "ModulatedDeformableConvolution"])
+def test_deformable_offsets_start_at_zero(kind):
+    layer = getattr(nn if GLUON_2 else mx.gluon.contrib.cnn, kind)(4, (3, 3))
+    drawn = {entry.name for entry in initialize(layer) if entry.std != 0}
+    assert drawn == {"deformable_conv_weight", "deformable_conv_bias"}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize("init", [HighwayBias(), "xavier", "normal", "orthogonal"])
+def test_mxnets_initializers_in_any_dtype(init, seed, dtype, array_mode):
+    layer = nn.Dense(200, in_units=100, dtype=dtype)
+    weight, _ = initialize(layer, init, seed=seed)
+    assert values(layer.weight).astype(float).std() == pytest.approx(weight.std, rel=0.02)
+
+
+@only_mxnet_1
+@pytest.mark.parametrize("init", ["fanin", "xavier"])
+@pytest.mark.parametrize("seed", [None, 0])
+def test_a_block_that_switches_itself_to_numpy_mode(init, seed, hybridize):
+    @mx.util.use_np
+    class Net(nn.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.known, self.deferred = nn.Dense(4, in_units=3), nn.Dense(2)
+
+        def hybrid_forward(self, F, x):
+            return F.np.tanh(self.deferred(self.known(x)))
+
+    net = Net()
+    assert plan(net)[2].shape == (2, None)
+    initialize(net, init, seed=seed)
+    net.hybridize(hybridize)
+    assert net(array(np.ones((5, 3))).as_np_ndarray()).asnumpy().all()
+    assert isinstance(net.known.weight.data(), mx.np.ndarray)
+    assert not mx.util.is_np_array()
+
+
+def test_suggestions_yield_to_rules_and_to_values_set_on_purpose():
+    net = stack(
+        nn.Dense(2, in_units=2, weight_initializer="xavier", bias_initializer=mx.init.Constant(-4)),
+        nn.LayerNorm(in_channels=2, beta_initializer="ones"),
+        nn.Dense(2, in_units=2, weight_initializer="zeros"),
+    )
+    suggestion = Suggestion(LayerInfo("dense", "weight", 7, 7, 7), FanOut(), "a reason")
+    suggestions = dict.fromkeys(net.collect_params().values(), suggestion)
+    entries = decide(net, "fanin", {"2.bias": 9}, False, suggestions).carry_out(None, None)
+    assert [found.flat[0] for found in all_values(net).values()] == [7, -4, 7, 1, 0, 9]
+    assert [entry.name for entry in entries if entry.reason] == ["0.weight", "1.gamma"]
+    assert "reason" in str(entries)
+
+
+@pytest.mark.parametrize("name", ["initialize", "plan", "PlanEntry", "LayerInfo"])
+def test_type_hints_can_be_evaluated(name):
+    assert typing.get_type_hints(getattr(gluon_init, name))
+
+
+def test_a_plan_that_the_first_release_pickled():
+    stored = (
+        b"\x80\x02cgluon_init._planning.records\nPlan\nq\x00cgl"
+        b"uon_init._planning.records\nEntry\nq\x01)\x81q\x02}q\x03"
+        b"(X\x04\x00\x00\x00nameq\x04X\x06\x00\x00\x00weightq\x05X\x05\x00\x00\x00shapeq\x06K\x02K\x03\x86"
+        b"q\x07X\x0b\x00\x00\x00initializerq\x08NX\x06\x00\x00\x00sourceq\tX\x07\x00\x00\x00def"
+        b"aultq\nX\x06\x00\x00\x00fan_inq\x0bK\x03X\x03\x00\x00\x00stdq\x0cNX\x04\x00\x00\x00noteq"
+        b"\rX\x01\x00\x00\x00xq\x0eub\x85q\x0f\x85q\x10\x81q\x11."
+    )
+    assert pickle.loads(stored) == Plan(
+        [PlanEntry("weight", (2, 3), None, "default", 3, None, "x")]
+    )
