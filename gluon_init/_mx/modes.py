@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Iterable, TypeVar
 
 import mxnet as mx
 import numpy as np
@@ -13,19 +13,18 @@ from . import GLUON_2, arrays
 T = TypeVar("T")
 
 
-def numpy_blocks(net: Any) -> set[int]:
-    """The ids of the blocks that Gluon would initialize in NumPy mode.
+def uses_numpy(block_types: Iterable[Any]) -> bool:
+    """Whether a parameter inside blocks of these classes is to be an ``mx.np`` array."""
+    return mx.util.is_np_array() or any(_is_under_use_np(cls.initialize) for cls in block_types)
 
-    ``mx.util.use_np`` wraps every method of a class, so ``apply`` runs in the block's own mode.
-    """
-    found = set()
 
-    def note(block: Any) -> None:
-        if mx.util.is_np_array():
-            found.add(id(block))
-
-    _restored_on_error(lambda: net.apply(note))
-    return found
+def _is_under_use_np(method: Any) -> bool:
+    """``mx.util.use_np`` wraps every method of a class, and marks it in no other way."""
+    while hasattr(method, "__wrapped__"):
+        if method.__code__.co_name == "_with_np_array":
+            return True
+        method = method.__wrapped__
+    return False
 
 
 def run_as(numpy_mode: bool, job: Callable[[], T]) -> T:
@@ -38,12 +37,8 @@ def run_as(numpy_mode: bool, job: Callable[[], T]) -> T:
         with mx.util.np_shape(True), mx.util.np_array(numpy_mode):
             return job()
 
-    return _restored_on_error(switched)
-
-
-def _restored_on_error(job: Callable[[], T]) -> T:
-    """MXNet's ``with`` scopes leave a mode switched if Ctrl-C lands on their first or last line."""
-    return _undo.undone_on_error(job, snapshot())
+    # MXNet's ``with`` scopes leave a mode switched if Ctrl-C lands on their first or last line.
+    return _undo.undone_on_error(switched, snapshot())
 
 
 def snapshot() -> Callable[[], None]:

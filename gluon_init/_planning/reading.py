@@ -22,10 +22,8 @@ _NORM_ROLES = {"gamma": "scale", "beta": "shift"}
 
 
 def read(net: Any) -> list[Slot]:
-    places = list(structure.walk(net))
-    numpy_blocks = modes.numpy_blocks(net)
     slots: dict[Any, Slot] = {}
-    for place in places:
+    for place in structure.walk(net):
         block = place.block
         if layers.has_flat_parameter(block):
             raise NotImplementedError(
@@ -34,14 +32,16 @@ def read(net: Any) -> list[Slot]:
                 "rnn.LSTMCell, or initialize this layer and the others separately."
             )
         graph = symbols.Graph(block) if symbols.is_symbol_block(block) else None
+        block_types = {type(outer) for outer in (*place.ancestors, block)}
+        numpy_mode = modes.uses_numpy(block_types)
         own = {}  # by attribute, or by the name of the graph's variable
         for name, attribute, parameter in place.parameters():
             key = parameter.name if graph else attribute
             if parameter not in slots:
-                slots[parameter] = _new_slot(parameter, key, id(block) in numpy_blocks, graph)
+                slots[parameter] = _new_slot(parameter, key, numpy_mode, graph)
             own[key] = slots[parameter]
             own[key].names.append(name)
-            own[key].block_types.update(map(type, (*place.ancestors, block)))
+            own[key].block_types.update(block_types)
         if graph:
             _read_graph(graph, own)
         elif layers.is_norm(block):
