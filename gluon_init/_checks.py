@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from numbers import Number
+from contextlib import suppress
 from typing import Any, Collection
 
 import numpy as np
 
 _REAL_KINDS = "biuf"  # NumPy's codes for booleans, integers and floats
+_TEXT_AND_OBJECTS = "SUO"
 
 
 def _scalar(value: Any) -> Any:
@@ -16,7 +17,7 @@ def _scalar(value: Any) -> Any:
     if hasattr(value, "asnumpy"):
         value = value.asnumpy()
     is_single = isinstance(value, (np.ndarray, np.generic)) and value.size == 1
-    if is_single and not np.ma.is_masked(value):
+    if is_single and not _has_masked(value):
         return value.item()
     return value
 
@@ -70,7 +71,8 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
 def numbers(name: str, value: Any) -> np.ndarray[Any, Any]:
     """An array of either library, a DataFrame or nested lists, as a NumPy array of real numbers.
 
-    A NumPy array keeps its dtype and is not copied. Masked values are refused. NaN and inf pass.
+    A NumPy array keeps its dtype and is not copied. Masked values are refused. NaN and inf pass,
+    and so does text that spells a number.
     """
     unmasked = _unmasked(name, value)
     try:
@@ -81,25 +83,27 @@ def numbers(name: str, value: Any) -> np.ndarray[Any, Any]:
         ) from None
     if array.dtype.kind in _REAL_KINDS:
         return array
-    if isinstance(unmasked, list):
-        array = np.array(unmasked, dtype=object)  # or one string turns the numbers into text too
-    for index, item in np.ndenumerate(array):
-        if not _is_real(item):
-            shown = item.item() if isinstance(item, np.str_) else item
-            raise TypeError(
-                f"{name} is not an array of numbers: it holds {shown!r:.60}{_place(value, index)}. "
-                "Encode such values as numbers, or leave them out."
-            )
-    return array.astype(np.float64)
+    if array.dtype.kind in _TEXT_AND_OBJECTS:
+        with suppress(TypeError, ValueError):
+            return array.astype(np.float64)
+    culprits = (
+        f"{item!r:.60}{_place(value, index)}"
+        for index, item in np.ndenumerate(array)
+        if not _is_real(item)
+    )
+    raise TypeError(
+        f"{name} is not an array of numbers: it holds {next(culprits, array.dtype)}. "
+        "Encode such values as numbers, or leave them out."
+    )
 
 
 def _unmasked(name: str, value: Any) -> Any:
     """Look inside lists, because ``np.asarray`` drops masks and cannot read MXNet's arrays."""
     if isinstance(value, (list, tuple)):
-        if set(map(type, value)) <= {int, float}:
+        if set(map(type, value)) <= {int, float, np.ndarray}:
             return value
         return [_unmasked(name, item) for item in value]
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    if _has_masked(value):
         raise ValueError(
             f"{name} has masked values, and what lies under a mask is not data. "
             "Drop those rows, or replace the values with the array's filled() method."
@@ -107,9 +111,18 @@ def _unmasked(name: str, value: Any) -> Any:
     return value.asnumpy() if hasattr(type(value), "asnumpy") else value
 
 
+def _has_masked(value: Any) -> bool:
+    return isinstance(value, np.ma.MaskedArray) and bool(np.any(value.mask))
+
+
 def _is_real(item: Any) -> bool:
-    is_number = isinstance(item, (Number, np.bool_))
-    return is_number and not isinstance(item, (complex, np.complexfloating, np.timedelta64))
+    if isinstance(item, (np.complexfloating, np.datetime64, np.timedelta64)):
+        return False  # float() would take these, and lose their meaning
+    try:
+        float(item)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _place(table: Any, index: tuple[int, ...]) -> str:

@@ -1,20 +1,18 @@
 """The variance of a net input u = w0 + w1·x1 + … + wp·xp, with every w drawn from N(0, σ²).
 
-The bias w0 is one more weight, on a constant input. The weights are independent and
-centred, so the formulas hold for correlated inputs too.
+A unit's net input is its value before the activation. The bias w0 counts as one more weight, on a
+constant input. The weights are independent and centred, so the formulas hold for correlated
+inputs too. An input is standardised if it has mean 0 and variance 1.
 """
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from . import _checks
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
 
 __all__ = ["conditional_variance", "fan_in_sigma", "marginal_variance", "probability_within"]
 
@@ -22,6 +20,23 @@ __all__ = ["conditional_variance", "fan_in_sigma", "marginal_variance", "probabi
 def fan_in_sigma(p: float) -> float:
     """Return (p + 1)^(-1/2), the σ that gives a unit with p standardised inputs variance 1.
 
+    Parameters
+    ----------
+    p : float
+        The number of inputs to the unit, without the bias.
+
+    Returns
+    -------
+    float
+        The standard deviation to draw each weight and the bias with.
+
+    Raises
+    ------
+    ValueError
+        If ``p`` is negative or not finite.
+
+    Examples
+    --------
     >>> fan_in_sigma(3)
     0.5
     """
@@ -31,6 +46,25 @@ def fan_in_sigma(p: float) -> float:
 def marginal_variance(p: float, sigma: float) -> float:
     """Return (p + 1)·σ², the variance of u over weights and standardised inputs.
 
+    Parameters
+    ----------
+    p : float
+        The number of inputs to the unit, without the bias.
+    sigma : float
+        The standard deviation of each weight.
+
+    Returns
+    -------
+    float
+        The variance of the net input.
+
+    Raises
+    ------
+    ValueError
+        If ``p`` or ``sigma`` is negative or not finite.
+
+    Examples
+    --------
     >>> marginal_variance(3, 0.5)
     1.0
     """
@@ -41,20 +75,40 @@ def marginal_variance(p: float, sigma: float) -> float:
 def conditional_variance(x: ArrayLike, sigma: float) -> NDArray[np.float64]:
     """Return σ²·(1 + ‖x‖²), the variance of u over weights, for each row of x.
 
+    Parameters
+    ----------
+    x : array_like
+        One row of inputs, or an array of rows with the inputs on its last axis.
+    sigma : float
+        The standard deviation of each weight.
+
+    Returns
+    -------
+    numpy.ndarray
+        One variance for each row.
+
+    Raises
+    ------
+    ValueError
+        If ``x`` holds text, NaN, inf or masked values, or ``sigma`` is negative.
+
+    Examples
+    --------
     >>> conditional_variance([[1, 1, 1], [0, 0, 0]], 0.5).tolist()
     [1.0, 0.25]
     """
     sigma = _checks.number("sigma", sigma, at_least=0)
     try:
-        rows = np.asarray(x.asnumpy() if hasattr(x, "asnumpy") else x, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"x is not a table of numbers ({error}). Pass equal rows.") from None
+        rows = _checks.numbers("x", x)
+    except TypeError as error:
+        raise ValueError(error) from None
     if rows.ndim == 0:
         raise ValueError(f"x is the scalar {rows}. Pass one row of inputs, or an array of rows.")
     if not np.isfinite(rows).all():
         where = tuple(np.argwhere(~np.isfinite(rows))[0].tolist())
         raise ValueError(f"x holds {rows[where]} at index {where}. Drop or fill such values.")
-    variances: NDArray[np.float64] = sigma**2 * (1 + np.square(rows).sum(axis=-1))
+    squared_norms = np.einsum("...i,...i", rows, rows, dtype=np.float64, casting="same_kind")
+    variances: NDArray[np.float64] = sigma**2 * (1 + squared_norms)
     return variances
 
 
@@ -64,6 +118,27 @@ def probability_within(x: ArrayLike, sigma: float, bound: float = 2.0) -> NDArra
     The mean over rows is the probability for a random row. That is a mixture of normals,
     so it differs from the 0.9545 of a single normal.
 
+    Parameters
+    ----------
+    x : array_like
+        One row of inputs, or an array of rows with the inputs on its last axis.
+    sigma : float
+        The standard deviation of each weight.
+    bound : float
+        The largest size of net input that counts.
+
+    Returns
+    -------
+    numpy.ndarray
+        One probability for each row.
+
+    Raises
+    ------
+    ValueError
+        If ``x`` holds text, NaN, inf or masked values, or ``sigma`` or ``bound`` is negative.
+
+    Examples
+    --------
     >>> probability_within([[1, 1, 1], [3, 3, 3]], 0.5).round(4).tolist()
     [0.9545, 0.5503]
     """

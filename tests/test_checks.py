@@ -19,6 +19,7 @@ def test_a_numpy_array_is_not_copied():
     [
         lambda: array([[1, 2]]),
         lambda: [array([1, 2])],
+        lambda: [["1", "2.0"]],
         lambda: ((np.True_, Decimal(2)),),
         lambda: [np.ma.masked_equal([1, 2], -999)],
     ],
@@ -36,8 +37,8 @@ def test_kinds_of_numbers(make, array_mode):
         (MASKED, "x has masked values"),
         ([[[1, 2]], (MASKED,)], "x has masked values"),
         ([1, np.ma.masked], "x has masked values"),
-        ([1, "2"], "holds '2'"),
-        ([1, None], "holds None"),
+        ([1, "two"], "holds 'two'"),
+        ([1, {}], "holds {}"),
         (np.array([1j]), "holds 1j"),
         (np.array(["2020-01-01"], "datetime64[ns]"), "holds .*2020"),
         ([[1, 2], [3]], "x is not an array of numbers"),

@@ -1,3 +1,5 @@
+import typing
+
 import numpy as np
 import pytest
 from mxnet.gluon import nn
@@ -33,6 +35,16 @@ def test_formulas_against_a_dense_layer(correlated):
     np.testing.assert_allclose((abs(u) <= 1).mean(axis=1), predicted, atol=0.004)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+def test_squares_do_not_overflow_a_narrow_dtype(dtype):
+    assert variance.conditional_variance(np.full(4, 250, dtype), 1) == 250_001
+
+
+@pytest.mark.parametrize("name", variance.__all__)
+def test_type_hints_resolve(name):
+    assert "return" in typing.get_type_hints(getattr(variance, name))
+
+
 def test_one_row_and_no_spread():
     assert variance.probability_within([1, 1, 1], 0.5) == pytest.approx(0.9545, abs=1e-5)
     assert variance.probability_within([[1, 2]], 0).tolist() == [1]
@@ -45,7 +57,9 @@ def test_one_row_and_no_spread():
         (lambda: variance.marginal_variance(3, -1), "sigma is -1"),
         (lambda: variance.conditional_variance(3, 1), "x is the scalar"),
         (lambda: variance.conditional_variance([[1, np.nan]], 1), r"nan at index \(0, 1\)"),
-        (lambda: variance.conditional_variance([["a"]], 1), "x is not a table"),
+        (lambda: variance.conditional_variance([["a"]], 1), "x is not an array of numbers"),
+        (lambda: variance.conditional_variance(np.ma.masked_equal([1, 9], 9), 1), "masked"),
+        (lambda: variance.probability_within([np.ma.masked_equal([1, 9], 9)], 1), "masked"),
         (lambda: variance.probability_within([1], 1, bound=-2), "bound is -2"),
     ],
 )

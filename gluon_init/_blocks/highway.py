@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Union
 
 import mxnet as mx
 from mxnet.gluon import nn
@@ -15,20 +15,40 @@ _ACTIVATIONS = ("relu", "tanh", "sigmoid", "softrelu", "softsign")
 class Highway(PortableBlock):
     """A stack of highway layers: y = t·H(x) + (1 − t)·x, with t = sigmoid(gate).
 
-    One Dense layer of ``2 * input_size`` units gives H and then the gate. The block computes
-    what ``gluonnlp.model.Highway`` does, and loads that block's saved parameters.
+    The gate t chooses, unit by unit, between a transform H of the input and the input itself.
+    A negative gate bias starts each layer close to the identity, which lets a deep stack train.
+
+    The block works on the last axis of its input, and it can be hybridized and exported. It
+    computes what ``gluonnlp.model.Highway`` does, and loads that block's saved parameters.
 
     Parameters
     ----------
-    input_size
-        The size of the last axis, in and out.
-    num_layers
+    input_size : int
+        The size of the last axis, which is the same for the input and the output.
+    num_layers : int
         The number of highway layers.
-    activation
+    activation : {"relu", "tanh", "sigmoid", "softrelu", "softsign"}
         The activation in H.
-    highway_bias
-        The biases' initializer. The default, a gate bias of −2, yields to a ``HighwayBias``
-        passed to ``initialize``. Deep stacks need ``HighwayBias.for_depth(num_layers)``.
+    highway_bias : Initializer or str
+        The initializer of the biases. The default gives the gates a bias of −2, unless you pass
+        a ``HighwayBias`` to ``initialize``. For a deep stack, pass
+        ``HighwayBias.for_depth(num_layers)``.
+    **kwargs
+        Passed on to ``HybridBlock``, such as ``prefix`` and ``params`` in MXNet 1.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If a size is not a whole number in range, or the activation or initializer is unknown.
+
+    Notes
+    -----
+    Each layer is one Dense layer of ``2 * input_size`` units. The first half gives H and the
+    second half the gate. Layer ``i`` is saved as ``hnet.i.weight`` and ``hnet.i.bias``.
+
+    References
+    ----------
+    Srivastava, Greff and Schmidhuber, "Training Very Deep Networks", NIPS 2015.
 
     Examples
     --------
@@ -43,7 +63,7 @@ class Highway(PortableBlock):
         input_size: int,
         num_layers: int,
         activation: str = "relu",
-        highway_bias: mx.init.Initializer | str = "highway_bias",
+        highway_bias: Union[mx.init.Initializer, str] = "highway_bias",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

@@ -4,23 +4,53 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
+from .. import _checks, _undo
 from .._mx import arrays, parameters
 from .._mx.hybrid import Operators, PortableBlock, new_parameter
 from .._mx.statistic import Statistic
-from .moments import column_moments
+from .moments import Columns, column_moments
+
+_COARSEST_STEP = 0.1  # between the dtype's values near a column's mean, in standard deviations
 
 
 class Standardize(PortableBlock):
     """Give each column the mean 0 and variance 1 that fan-in scaling assumes.
 
-    The statistics come from :meth:`fit`. They are never trained or re-initialized, and are
-    saved and exported with the net. A column that was constant maps to 0.
+    The block subtracts each column's mean and divides by its standard deviation. It measures
+    both in :meth:`fit`. They are never trained or drawn again, not even with ``force_reinit``.
+    The input may have any dtype, such as uint8, and the output has the block's dtype.
 
     Parameters
     ----------
-    axis
-        The axis of the columns: 1 for the channels of NCHW images.
+    axis : int
+        The axis of the columns. Pass 1 for the channels of NCHW images.
+    **kwargs
+        Passed on to ``HybridBlock``, such as ``prefix`` and ``params`` in MXNet 1.
+
+    Attributes
+    ----------
+    mean, inverse_std : Parameter
+        One value for each column. They are saved and exported with the net, so a new block can
+        load them and needs no ``fit``.
+
+    Raises
+    ------
+    RuntimeError
+        If the block is called before it has been fitted or loaded.
+    ValueError
+        If an input has another number of columns than the fitted data had. Inside a hybridized
+        net the block cannot check this, and an input with a single column is broadcast.
+
+    Notes
+    -----
+    A column that was constant maps to 0, whatever it holds later.
+
+    A ``SymbolBlock`` makes every variable of an exported net trainable. Before you train one,
+    set the ``grad_req`` of the two statistics to ``"null"``.
+
+    References
+    ----------
+    LeCun, Bottou, Orr and Müller, "Efficient BackProp", 1998.
 
     Examples
     --------
@@ -36,18 +66,73 @@ class Standardize(PortableBlock):
         self.inverse_std = new_parameter(self, "inverse_std", Statistic)
 
     def fit(self, data: Any) -> Standardize:
-        """Measure an array, or an iterable of batches or of (inputs, labels). Returns the block."""
-        mean, std = column_moments(data, self._axis, self.mean.dtype)
+        """Measure each column's mean and standard deviation, in one pass over the data.
+
+        Fitting again replaces the statistics and keeps their contexts. If the call fails or is
+        interrupted, the block stays as it was. The data is read in small parts, never copied whole.
+
+        Parameters
+        ----------
+        data : array_like, Dataset or iterable
+            The training inputs: an array, a DataFrame, a Dataset, or an iterable of batches such
+            as a DataLoader. A batch or a sample may be ``(inputs, labels)``.
+
+        Returns
+        -------
+        Standardize
+            This block.
+
+        Raises
+        ------
+        TypeError
+            If the data holds something other than numbers.
+        ValueError
+            If the data holds NaN, inf or masked values, has fewer than 2 rows, or has another
+            number of columns than before.
+        ValueError
+            If the block's dtype is too coarse for a column, as float32 is for timestamps that lie
+            seconds apart. Call ``cast("float64")`` before ``fit``.
+        ValueError
+            If the data itself could be ``(inputs, labels)``. That is a tuple of two arrays, or a
+            list of two equally long arrays whose columns differ in mean or spread.
+
+        Examples
+        --------
+        >>> images = np.random.randint(256, size=(100, 3, 8, 8), dtype="uint8")
+        >>> Standardize(axis=1).fit(images).mean.shape
+        (3,)
+        """
+        mean, std = column_moments(data, self._axis)
         if parameters.is_ready(self.mean) and mean.shape != self.mean.shape:
             raise ValueError(
                 f"data has {len(mean)} columns, but this block has {self.mean.shape[0]}. "
                 "Fit a new Standardize."
             )
-        # A spread too small to invert in the block's dtype counts as none.
-        varies = std > 1 / float(np.finfo(self.mean.dtype).max)
-        self.mean.assign(mean)
-        self.inverse_std.assign(np.divide(1, std, out=np.zeros_like(std), where=varies))
+        _check_range(mean, std, self.mean.dtype)
+
+        def store() -> None:
+            self.mean.assign(mean)
+            self.inverse_std.assign(_inverse(std))
+
+        _undo.undone_on_error(store, _undo.snapshot([self.mean, self.inverse_std]))
         return self
+
+    def cast(self, dtype: Any) -> None:
+        """Change the block's dtype. What ``fit`` measured is rounded afresh, so no digit is lost.
+
+        Parameters
+        ----------
+        dtype : str or numpy.dtype
+            The dtype of the statistics and of the output.
+
+        Raises
+        ------
+        ValueError
+            If that dtype is too narrow or too coarse for one of the columns.
+        """
+        if parameters.is_ready(self.mean) and parameters.is_ready(self.inverse_std):
+            _check_range(self.mean.unrounded(), _inverse(self.inverse_std.unrounded()), dtype)
+        super().cast(dtype)
 
     def forward(self, x: Any) -> Any:
         self.mean.require_values()
@@ -61,6 +146,34 @@ class Standardize(PortableBlock):
         return super().forward(x)
 
     def _compute(self, operators: Operators, x: Any, mean: Any, inverse_std: Any) -> Any:
-        columns_last = operators.swap_with_last(x, self._axis)
+        floats = x.astype(dtype=arrays.dtype_name(self.mean.dtype))
+        columns_last = operators.swap_with_last(floats, self._axis)
         standardized = operators.shift_and_scale(columns_last, mean, inverse_std)
         return operators.swap_with_last(standardized, self._axis)
+
+
+def _inverse(values: Columns) -> Columns:
+    """0 stays 0, which is how a constant column is stored."""
+    inverse: Columns = np.divide(1, values, out=np.zeros_like(values), where=values != 0)
+    return inverse
+
+
+def _check_range(mean: Columns, std: Columns, dtype: Any) -> None:
+    name = arrays.dtype_name(dtype)
+    if np.dtype(dtype).kind != "f":
+        raise ValueError(f"dtype is {name}. Standardize needs float16, float32 or float64.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        largest = np.maximum(abs(mean) + std, _inverse(std)).astype(dtype)
+        step = np.spacing(abs(mean).astype(dtype))
+    faults = {
+        f"it overflows {name}": ~np.isfinite(largest),
+        "rounding would distort it": (std > 0) & (step > _COARSEST_STEP * std),
+    }
+    for fault, is_faulty in faults.items():
+        if is_faulty.any():
+            column = is_faulty.argmax()
+            wider = "" if name == "float64" else ", or call cast('float64') before fit"
+            raise ValueError(
+                f"{name} cannot hold column {column}, with mean {mean[column]:.6g} and standard "
+                f"deviation {std[column]:.3g}: {fault}. Shift or rescale that column first{wider}."
+            )

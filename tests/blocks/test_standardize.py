@@ -1,4 +1,8 @@
 import copy
+import itertools
+import sys
+import tracemalloc
+import typing
 
 import mxnet as mx
 import numpy as np
@@ -8,10 +12,12 @@ from hypothesis import strategies as st
 from mxnet.gluon import nn
 from support import array, export, only_mxnet_1, stack, values
 
-from gluon_init import Standardize, initialize
+from gluon_init import Highway, HighwayBias, Standardize, initialize
 
 DATA = (np.random.default_rng(0).normal([5, -300, 0], [0.1, 20, 1], (50, 3))).astype("float32")
 EXPECTED = (DATA - DATA.mean(axis=0, dtype=float)) / DATA.std(axis=0, dtype=float)
+MASKED = np.ma.masked_equal(DATA, DATA[7, 1])
+TIMESTAMPS = np.random.default_rng(0).normal(1.7e9, 30, (500, 1))
 
 
 def assert_standardizes(block, ctx=None):
@@ -29,6 +35,10 @@ def loader():
         lambda: array(DATA),
         lambda: DATA.tolist(),
         lambda: list(DATA),
+        lambda: np.ma.masked_equal(DATA, -999),
+        lambda: [DATA[:25], DATA[25:]],
+        lambda: mx.gluon.data.ArrayDataset(array(DATA), np.arange(50)),
+        lambda: mx.gluon.data.SimpleDataset([(row, 1) for row in DATA.tolist()]),
         lambda: (array(part) for part in np.array_split(DATA, 3)),
         lambda: [(DATA[:20], np.zeros(20)), (DATA[20:], np.zeros(30))],
         lambda: mx.gluon.data.ArrayDataset(DATA, np.arange(50)),
@@ -44,7 +54,7 @@ def test_kinds_of_data(make_data, array_mode, hybridize):
 @given(cuts=st.lists(st.integers(0, 1000), max_size=6), offset=st.sampled_from([0, 1e3, -1e6]))
 def test_any_batching_is_stable_under_a_large_mean(cuts, offset):
     data = (np.random.default_rng(0).standard_normal((1000, 2)) + offset).astype("float32")
-    block = Standardize().fit(np.split(data, sorted(cuts)))
+    block = Standardize().fit(iter(np.split(data, sorted(cuts))))
     np.testing.assert_allclose(1 / values(block.inverse_std), data.std(0, dtype=float), rtol=1e-6)
 
 
@@ -67,17 +77,6 @@ def test_a_fitted_block_loads_onto_another_context(tmp_path):
     net = stack(Standardize().fit(DATA * 2))
     net.load_parameters(str(tmp_path / "net.params"), mx.cpu(1))
     assert_standardizes(net, mx.cpu(1))
-
-
-def test_a_cast_that_would_overflow_is_refused():
-    with pytest.raises(ValueError, match="overflows float16 in column 1"):
-        Standardize().fit(DATA * 1000).cast("float16")
-
-
-def test_masked_values_count_as_missing():
-    with pytest.raises(ValueError, match="nan in column 1"):
-        Standardize().fit(np.ma.masked_equal([[1, 2], [3, -999]], -999))
-    assert_standardizes(Standardize().fit(np.ma.masked_equal(DATA, -999)))
 
 
 def test_a_constant_column_maps_to_zero():
@@ -129,7 +128,7 @@ def test_shares_statistics_through_params():
 
 def test_refitting_reaches_a_hybridized_net():
     net = stack(Standardize().fit(DATA * 3))
-    net.hybridize()
+    net.hybridize(static_alloc=True, static_shape=True)
     net(array(DATA))
     net[0].fit(DATA)
     assert_standardizes(net)
@@ -157,7 +156,19 @@ def test_an_input_that_would_broadcast_is_refused():
         ([DATA, np.array([[0, 0, -np.inf]])], "-inf in column 2"),
         ([[1, 2, 3]], "1 rows"),
         ([], "0 rows"),
-        ([DATA, np.zeros(50)], "50 columns after one with 3"),
+        ([DATA, np.zeros((5, 2))], "2 columns after one with 3"),
+        ([DATA[:3], np.zeros(3), np.ones(3)], r"shape \(3,\) after one of shape \(3, 3\)"),
+        ([DATA[:3], np.arange(3)], "pair of arrays"),
+        ([DATA, np.eye(3)[np.arange(50) % 3]], "pair of arrays"),
+        ([DATA, 2 * DATA - DATA.mean(axis=0)], "pair of arrays"),
+        (MASKED, "masked values"),
+        (list(MASKED), "masked values"),
+        ([[1, 2, 3], [4, np.ma.masked, 6]], "masked values"),
+        ([(MASKED, np.zeros(50))], "masked values"),
+        (mx.gluon.data.ArrayDataset(MASKED, np.zeros(50)), "masked values"),
+        (DATA + np.array([0, 1.7e9, 0]), "float32 cannot hold column 1.*rounding"),
+        (DATA * np.array([1, 1, 1e40]), "column 2.*overflows float32"),
+        (DATA * np.array([1, 1, 1e-40]), "column 2.*overflows float32"),
         ((DATA, DATA), "pair of arrays"),
         (DATA[:, :2], "2 columns, but this block has 3"),
         ([["a", "b"]], "not an array of numbers"),
@@ -169,3 +180,174 @@ def test_bad_data_leaves_the_statistics(data, message):
     with pytest.raises((TypeError, ValueError), match=message):
         block.fit(data)
     assert_standardizes(block)
+
+
+def test_a_dataset_of_scalars_leaves_out_its_labels():
+    block = Standardize().fit(mx.gluon.data.ArrayDataset(np.arange(5), np.full(5, 100)))
+    assert values(block.mean).tolist() == [2]
+
+
+def test_a_dataset_of_images_of_several_sizes():
+    images = [np.full((2, size, size), size, "uint8") for size in (1, 1, 2, 600)]
+    block = Standardize(axis=1).fit(mx.gluon.data.SimpleDataset(images))
+    pixels = np.concatenate([image[0].ravel() for image in images])
+    np.testing.assert_allclose(1 / values(block.inverse_std), pixels.std(), rtol=1e-6)
+
+
+def test_an_iterator_that_refills_one_buffer():
+    def batches(buffer):
+        for part in np.split(DATA, 5):
+            buffer[:] = part
+            yield buffer
+
+    assert_standardizes(Standardize().fit(batches(np.empty((10, 3)))))
+
+
+@pytest.mark.parametrize("convert", [np.asarray, lambda data: array(data, "uint8")])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((700, 3, 40, 40), 1), ((1, 3, 1100, 1000), 1), ((3, 1_100_000), 0)]
+)
+def test_large_data_is_not_copied_whole(shape, axis, convert):
+    pixels = np.random.default_rng(0).integers(256, size=shape, dtype="uint8")
+    data = convert(pixels)
+    tracemalloc.start()
+    block = Standardize(axis).fit(data)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2 * pixels.size
+    columns = np.moveaxis(pixels, axis, 0).reshape(3, -1)
+    np.testing.assert_allclose(values(block.mean), columns.mean(axis=1), rtol=1e-6)
+    np.testing.assert_allclose(1 / values(block.inverse_std), columns.std(axis=1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "float16", "float64"])
+def test_an_input_of_any_dtype_trains(dtype, array_mode, hybridize):
+    pixels = np.random.default_rng(0).integers(256, size=(8, 3, 4, 4))
+    net = stack(Standardize(axis=1).fit(pixels), nn.Conv2D(3, 1))
+    net.initialize()
+    net.hybridize(hybridize)
+    with mx.autograd.record():
+        out = net(array(pixels, dtype))
+    out.backward()
+    np.testing.assert_allclose(net[1].weight.grad().asnumpy(), 0, atol=1e-3)  # the inputs' sums
+    standardized = net[0](array(pixels, dtype)).asnumpy()
+    assert standardized.dtype == "float32"
+    np.testing.assert_allclose(standardized.std(axis=(0, 2, 3)), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("spread", "first_dtype"), [(1, "float64"), (100, "float32")])
+def test_timestamps_in_float64(spread, first_dtype, array_mode, hybridize):
+    data = 1.7e9 + spread * (TIMESTAMPS - 1.7e9)
+    block = Standardize()
+    block.cast(first_dtype)
+    block.fit(data).cast("float64")
+    block.hybridize(hybridize)
+    out = block(array(data, "float64")).asnumpy()
+    np.testing.assert_allclose([out.mean(), out.std()], [0, 1], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("data", "dtype", "message"),
+    [
+        (TIMESTAMPS, "float32", "float32 cannot hold column 0"),
+        (DATA * 1000, "float16", "column 1.*overflows float16"),
+        (DATA, "int32", "dtype is int32"),
+    ],
+)
+def test_a_cast_that_would_lose_a_column_is_refused(data, dtype, message):
+    block = Standardize()
+    block.cast("float64")
+    with pytest.raises(ValueError, match=message):
+        block.fit(data).cast(dtype)
+    assert values(block.mean).dtype == values(block.inverse_std).dtype == "float64"
+
+
+def test_a_cast_keeps_loaded_statistics(tmp_path):
+    Standardize().fit(DATA).save_parameters(str(tmp_path / "net.params"))
+    block = Standardize().fit(DATA * 2)
+    block.load_parameters(str(tmp_path / "net.params"))
+    block.cast("float64")
+    assert_standardizes(block)
+
+
+def test_rounding_noise_is_no_spread():
+    assert values(Standardize().fit([[0.1 + 0.2], [0.3]]).inverse_std).tolist() == [0]
+
+
+@pytest.mark.filterwarnings("ignore:Parameter .* is already initialized")
+@pytest.mark.parametrize("fit_first", [False, True])
+def test_the_statistics_stay_with_the_weights(fit_first, tmp_path):
+    block, contexts = Standardize(), [mx.cpu(1), mx.cpu(2)]
+    net = stack(block.fit(DATA) if fit_first else block, nn.Dense(2, in_units=3))
+    path = str(tmp_path / "net.params")
+    net.initialize("xavier", contexts)
+    steps = [
+        net.initialize,
+        lambda: block.fit(DATA),
+        net.initialize,
+        lambda: net.initialize("xavier", mx.cpu(3)),
+        lambda: net.save_parameters(path),
+        lambda: net.load_parameters(path, contexts),
+        lambda: net.cast("float64"),
+    ]
+    for step in steps:
+        step()
+        assert block.mean.list_ctx() == block.inverse_std.list_ctx() == contexts
+    assert_standardizes(block, mx.cpu(2))
+    net.initialize(force_reinit=True)
+    assert block.mean.list_ctx() == net[1].weight.list_ctx() == [mx.cpu(0)]
+
+
+@pytest.mark.parametrize("fit_first", [False, True])
+def test_inside_a_use_np_block(fit_first, hybridize, tmp_path):
+    @mx.util.use_np
+    class Net(nn.HybridSequential):
+        def __init__(self, block):
+            super().__init__()
+            self.add(block, Highway(3, 2, highway_bias=HighwayBias(0, -30)))
+
+    block = Standardize()
+    net, loaded = Net(block.fit(DATA) if fit_first else block), Net(Standardize())
+    net.initialize()
+    if not fit_first:
+        block.fit(DATA)
+    net.save_parameters(str(tmp_path / "net.params"))
+    loaded.load_parameters(str(tmp_path / "net.params"))
+    for each in (net, loaded):
+        each.hybridize(hybridize)
+        np.testing.assert_allclose(each(mx.np.array(DATA)).asnumpy(), EXPECTED, atol=1e-4)
+
+
+@pytest.mark.parametrize("refit", [False, True])
+def test_an_interrupted_fit_changes_nothing(refit):
+    def fit_interrupted(block, calls):
+        def count_down(frame, event, argument):
+            nonlocal calls
+            if "gluon_init" in frame.f_code.co_filename:
+                calls -= 1
+                if calls < 0:
+                    raise KeyboardInterrupt
+
+        previous = sys.gettrace()
+        sys.settrace(count_down)
+        try:
+            block.fit(DATA * 2)
+        finally:
+            sys.settrace(previous)
+
+    for calls in itertools.count():
+        block = Standardize().fit(DATA) if refit else Standardize()
+        try:
+            fit_interrupted(block, calls)
+            break
+        except KeyboardInterrupt:
+            if refit:
+                assert_standardizes(block)
+            else:
+                assert block.fit(DATA[:, :2]).mean.shape == (2,)  # no trace of the three columns
+    assert calls > 10
+
+
+@pytest.mark.parametrize("function", [Highway.__init__, Standardize.__init__, Standardize.fit])
+def test_type_hints_resolve(function):
+    assert "return" in typing.get_type_hints(function)
