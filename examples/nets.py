@@ -14,7 +14,7 @@ DIGITS = 10
 
 
 class Net(nn.HybridBlock):
-    """Runs ``hybrid_forward`` on MXNet 2 as well, which has dropped that method."""
+    """Subclasses write ``compute`` as they would ``hybrid_forward``, which MXNet 2 refuses."""
 
     if mx.__version__.startswith("2"):
 
@@ -32,7 +32,12 @@ class Net(nn.HybridBlock):
                 ],
                 softmax=mx.npx.softmax,
             )
-            return self.hybrid_forward(operators, *inputs)
+            return self.compute(operators, *inputs)
+
+    else:
+
+        def hybrid_forward(self, F, *inputs):
+            return self.compute(F, *inputs)
 
 
 def stack(*blocks):
@@ -63,7 +68,7 @@ class Functional(Net):
         self.layers, self.head = stack(*layers), nn.Dense(DIGITS)
         self.activation = activation
 
-    def hybrid_forward(self, F, x):
+    def compute(self, F, x):
         for layer in self.layers:
             x = activate(F, layer(x), self.activation)
         return self.head(x)
@@ -98,7 +103,7 @@ class Residual(Net):
         self.inner, self.outer = nn.Dense(width), nn.Dense(width)
         self.activation = activation
 
-    def hybrid_forward(self, F, x):
+    def compute(self, F, x):
         branch = self.inner(x if self.norm is None else self.norm(x))
         return x + self.outer(activate(F, branch, self.activation))
 
@@ -131,7 +136,7 @@ class UNet(Net):
         self.merge_top = convolution(channels)
         self.head = nn.Dense(DIGITS)
 
-    def hybrid_forward(self, F, x):
+    def compute(self, F, x):
         top = self.top(x)
         middle = self.middle(top)
         x = self.merge_middle(F.concat(middle, self.up_to_middle(self.bottom(middle)), dim=1))
@@ -146,7 +151,7 @@ class TransformerLayer(Net):
         self.attention_norm, self.feed_norm = nn.LayerNorm(), nn.LayerNorm()
         self.scale, self.pre_norm, self.activation = width**-0.5, pre_norm, activation
 
-    def hybrid_forward(self, F, x, mask):
+    def compute(self, F, x, mask):
         if self.pre_norm:
             x = x + self.attend(F, self.attention_norm(x), mask)
             return x + self.feed(F, self.feed_norm(x))
@@ -185,7 +190,7 @@ class Transformer(Net):
         else:
             self.head = _tokenwise(vocabulary, in_units=width, params=self.embedding.params)
 
-    def hybrid_forward(self, F, tokens):
+    def compute(self, F, tokens):
         steps = F.arange(self.window)
         is_future = F.broadcast_lesser(steps.reshape((1, -1, 1)), steps.reshape((1, 1, -1)))
         mask = is_future * -1e9
@@ -212,7 +217,7 @@ class Recurrent(Net):
         super().__init__()
         self.recurrent, self.head = _recurrent_layer(kind, units, depth), nn.Dense(DIGITS)
 
-    def hybrid_forward(self, F, x):
+    def compute(self, F, x):
         return self.head(F.slice_axis(self.recurrent(x), axis=1, begin=-1, end=None))
 
 

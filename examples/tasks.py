@@ -65,6 +65,7 @@ class Task:
             losses.append(float(loss.asnumpy().mean(dtype=float)))
             if not math.isfinite(losses[-1]):
                 return Result(0.0, losses)
+        net.hybridize(False)  # MXNet 2 fixes the batch size of a hybridized recurrent layer
         return Result(self.accuracy(net), losses)
 
     def accuracy(self, net):
