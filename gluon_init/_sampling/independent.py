@@ -23,6 +23,7 @@ _CHUNK = 1 << 18
 # Below this width, in standard deviations, uniform proposals are kept more often than normal ones.
 _NARROW = math.sqrt(2 * math.pi)
 
+_SEED_POOL = 4  # words
 # On fewer values, NumPy's own normal sampler beats the Box–Muller transform.
 _FEW = 1024
 
@@ -62,7 +63,11 @@ def fill(out: Array, distribution: Distribution, key: Sequence[int]) -> None:
 
 def generator(key: Sequence[int], part: int) -> np.random.Generator:
     """The stream for one part of an array. Different parts are independent."""
-    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(key, spawn_key=(part,))))
+    # This is SeedSequence(key, spawn_key=(part,)), which spends longer converting its arguments
+    # than a small draw takes. It pads a key to its pool's size before it appends the part.
+    padding = [0] * (_SEED_POOL - len(key))
+    entropy = np.array([*key, *padding, part], np.uint32)
+    return np.random.Generator(np.random.SFC64(entropy))
 
 
 def _draw_standard(z: Array, distribution: Distribution, rng: np.random.Generator) -> None:
