@@ -13,7 +13,7 @@ import mxnet as mx
 import numpy as np
 
 from .._layer_info import WEIGHT_ROLES, LayerInfo
-from .._mx import arrays, streams
+from .._mx import arrays, modes, streams
 from .._sampling import distributions, independent
 from .._sampling.distributions import Distribution
 from .._warnings import warn
@@ -26,6 +26,7 @@ Class = TypeVar("Class", bound="type[BaseInitializer]")
 Shape = Tuple[int, ...]
 
 _FLOATS = ("float16", "float32", "float64")
+_FLOAT32_IN_NUMPY_MODE = (mx.init.Uniform, mx.init.Normal, mx.init.Xavier)
 # Spellings of our arguments in other libraries, too unlike ours for difflib.
 _SYNONYMS = {
     "a": "lower",
@@ -162,7 +163,7 @@ class BaseInitializer(mx.init.Initializer):
         if self._layer or (naming.is_bias(name) and self._takes_bias(name, own)):
             self._init_weight(name, arr)
         elif claimant:
-            mx.init.create(claimant)._init_weight(name, arr)
+            init_with(mx.init.create(claimant), name, arr)
         else:
             self._init_unclaimed(name, arr)
 
@@ -171,7 +172,11 @@ class BaseInitializer(mx.init.Initializer):
         return False
 
     def _init_unclaimed(self, name: mx.init.InitDesc, arr: Any) -> None:
-        self._init_weight(name, arr)
+        """Fill a parameter that has no initializer of its own."""
+        if naming.is_bias(name):
+            self._init_bias(name, arr)
+        else:
+            self._init_weight(name, arr)
 
     def _init_weight(self, name: str, arr: Any) -> None:
         shape = arr.shape
@@ -219,6 +224,14 @@ class BaseInitializer(mx.init.Initializer):
         values = self._distribution(out.shape)
         assert values is not None  # a scheme that can lack one refuses before it gets here
         independent.fill(out, values, key)
+
+
+def init_with(initializer: mx.init.Initializer, name: str, arr: Any) -> None:
+    """Have another initializer fill the array, whatever the name."""
+    if isinstance(initializer, _FLOAT32_IN_NUMPY_MODE):
+        modes.draw_in_any_dtype(initializer._init_weight, name, arr)
+    else:
+        initializer._init_weight(name, arr)
 
 
 def key_for(name: str) -> Sequence[int]:

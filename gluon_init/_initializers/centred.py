@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Optional, Sequence
+from typing import TYPE_CHECKING, Optional, Sequence
 
 import mxnet as mx
 import numpy as np
 
 from .._layer_info import WEIGHT_ROLES, LayerInfo
 from .._warnings import warn
-from . import naming
 from .base import BaseInitializer, Shape
 from .fan_in import FanIn
 
@@ -36,12 +35,6 @@ class Centred(BaseInitializer):
     def _channels(self, shape: Shape) -> tuple[int, int]:
         """The lengths of the weight's output axis and input axis."""
         return shape[self._layout.out_axis], shape[self._layout.in_axis]
-
-    def _init_unclaimed(self, name: str, arr: Any) -> None:
-        if naming.is_bias(name):
-            self._init_bias(name, arr)
-        else:
-            self._init_weight(name, arr)
 
     def _check_shape(self, name: str, shape: Shape) -> None:
         scheme = type(self).__name__

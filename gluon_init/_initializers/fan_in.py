@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import copy
 import math
 from typing import Any, Optional, Union
 
@@ -121,9 +120,7 @@ class FanIn(Scaled):
                 "bias, gluon_init.initialize(net) finds p."
             )
 
-    def _std(self, shape: Any, biases: int | None = None) -> float | None:
-        if biases is not None:
-            return self._std_for(shape, biases)
+    def _std(self, shape: Shape | None) -> float | None:
         if self.fan_in:
             return self._std_for(self.fan_in, biases=1)
         if layer := self._layer:
@@ -135,9 +132,3 @@ class FanIn(Scaled):
     def _std_for(self, inputs: float, biases: int) -> float:
         terms = inputs + biases if self.count_bias else inputs
         return self.gain / math.sqrt(terms)
-
-    def _for_layer(self, inputs: float, biases: int) -> FanIn:
-        """A copy that has this layer's σ on an array of any shape."""
-        exact = copy.copy(self)
-        exact.gain, exact.fan_in, exact.count_bias = self._std_for(inputs, biases), 1, False
-        return exact

@@ -10,7 +10,7 @@ from .._layer_info import BIAS_ROLES, WEIGHT_ROLES, LayerInfo
 from .._sampling.distributions import Distribution
 from .._warnings import warn
 from . import naming
-from .base import BaseInitializer, Shape, is_default_bias, register, resolve
+from .base import BaseInitializer, Shape, init_with, is_default_bias, register, resolve
 
 if TYPE_CHECKING:
     from .base import Array
@@ -109,9 +109,6 @@ class HighwayBias(BaseInitializer):
     def _std(self, shape: Shape | None) -> float:
         return 0.0
 
-    def _for_weights(self) -> mx.init.Initializer:
-        return self.weight_initializer or mx.init.Uniform()
-
     def _takes_bias(self, name: str, own: Any) -> bool:
         if is_default_bias(own) or (isinstance(own, str) and own.lower() in self._aliases):
             return True
@@ -129,7 +126,7 @@ class HighwayBias(BaseInitializer):
         if called_directly and len(arr.shape) == 1 and not naming.is_weight(name):
             self._init_weight(name, arr)
         else:
-            self._for_weights()._init_weight(name, arr)
+            init_with(self.weight_initializer or mx.init.Uniform(), name, arr)
 
     def _check(self, name: str, shape: Shape | None, dtype: Any) -> None:
         super()._check(name, shape, dtype)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Sequence
 from .. import _checks
 from .._sampling.distributions import Distribution, truncated_std
 from .._sampling.orthogonal import fill_orthogonal
-from . import naming
 from .base import BaseInitializer, Shape
 
 if TYPE_CHECKING:
@@ -24,12 +23,6 @@ class Scaled(BaseInitializer):
     def __init__(self, distribution: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.distribution = _checks.choice("distribution", distribution, _DISTRIBUTIONS)
-
-    def _init_unclaimed(self, name: str, arr: Any) -> None:
-        if naming.is_bias(name):
-            self._init_bias(name, arr)
-        else:
-            self._init_weight(name, arr)
 
     def _distribution(self, shape: Shape | None) -> Distribution | None:
         std = self._std(shape)

@@ -70,7 +70,10 @@ class TruncNorm(BaseInitializer):
                 "standard deviations from it, as in lower=-2, upper=2."
             )
 
-    def _std(self, shape: Shape | None = None) -> float:
+    def _init_unclaimed(self, name: str, arr: Any) -> None:
+        self._init_weight(name, arr)  # biases too, as MXNet's own Normal does
+
+    def _std(self, shape: Shape | None) -> float:
         return self._scale() * truncated_std(self.lower, self.upper)
 
     def _scale(self) -> float:
