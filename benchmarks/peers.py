@@ -1,4 +1,7 @@
-"""PyTorch's and JAX's truncated normals for ``sampling.py``: reads a name, writes its seconds."""
+"""PyTorch's and JAX's side of ``sampling.py``: reads a sampler's name, writes its seconds.
+
+python benchmarks/peers.py truncated|orthogonal rows columns repeats
+"""
 
 import json
 import math
@@ -7,26 +10,39 @@ from importlib.util import find_spec
 
 from harness import seconds
 
-shape = tuple(map(int, sys.argv[1:]))
-samplers = {}
+kind = sys.argv[1]
+*shape, repeats = map(int, sys.argv[2:])
+shape = tuple(shape)
+samplers = {"truncated": {}, "orthogonal": {}}
 
 if find_spec("torch"):
     import torch
 
     tensor, mass = torch.ones(shape), math.erf(math.sqrt(2))
-    samplers["PyTorch `trunc_normal_`"] = lambda: torch.nn.init.trunc_normal_(
+    samplers["truncated"]["PyTorch `trunc_normal_`"] = lambda: torch.nn.init.trunc_normal_(
         tensor, std=0.01, a=-0.02, b=0.02
     )
-    samplers["PyTorch uniform + `erfinv_`"] = lambda: (
+    samplers["truncated"]["PyTorch uniform + `erfinv_`"] = lambda: (
         tensor.uniform_(-mass, mass).erfinv_().mul_(0.01 * math.sqrt(2))
     )
+    samplers["orthogonal"]["PyTorch"] = lambda: torch.nn.init.orthogonal_(tensor)
 
 if find_spec("jax"):
     import jax
 
-    draw = jax.jit(lambda key: 0.01 * jax.random.truncated_normal(key, -2, 2, shape))
-    samplers["JAX, jitted"] = lambda: draw(jax.random.PRNGKey(0)).block_until_ready()
+    key = jax.random.PRNGKey(0)
+    truncated = jax.jit(lambda key: 0.01 * jax.random.truncated_normal(key, -2, 2, shape))
+    orthogonal = jax.jit(lambda key: jax.nn.initializers.orthogonal()(key, shape))
+    samplers["truncated"]["JAX, jitted"] = lambda: truncated(key).block_until_ready()
+    samplers["orthogonal"]["JAX, jitted"] = lambda: orthogonal(key).block_until_ready()
 
-print(json.dumps(list(samplers)), flush=True)
-for name in sys.stdin:
-    print(seconds(samplers[name.strip()]), flush=True)
+
+def repeat(sampler):
+    for _ in range(repeats):
+        sampler()
+
+
+print(json.dumps(list(samplers[kind])), flush=True)
+for line in sys.stdin:
+    sampler = samplers[kind][line.strip()]
+    print(seconds(lambda sampler=sampler: repeat(sampler)), flush=True)

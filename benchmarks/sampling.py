@@ -1,10 +1,12 @@
 """The speed and memory of drawing weights, beside other libraries.
 
-    python benchmarks/sampling.py [python-with-torch-and-jax]
+    python benchmarks/sampling.py [--peers PYTHON] [part ...]
 
 PyTorch and JAX run in a second process, by default of this interpreter, where they are installed.
+Each part takes at most about two minutes. With none named, all of them run.
 """
 
+import argparse
 import json
 import subprocess
 import sys
@@ -15,21 +17,59 @@ from pathlib import Path
 
 import gluonnlp
 import mxnet as mx
+import numpy as np
 from harness import interleaved_medians, print_table, seconds
 
-from gluon_init import FanIn, TruncNorm
+import gluon_init
+from gluon_init import DeltaOrthogonal, FanIn, TruncNorm
 
 SHAPE = (4096, 4096)
 VALUES = SHAPE[0] * SHAPE[1]
 
 
-def fill(init, array):
-    init(mx.init.InitDesc("weight"), array)
+def fill(init, array, repeats=1):
+    for _ in range(repeats):
+        init(mx.init.InitDesc("weight"), array)
     array.wait_to_read()
 
 
-def timer(init, array):
-    return partial(seconds, partial(fill, init, array))
+def timer(init, array, repeats=1):
+    return partial(seconds, partial(fill, init, array, repeats))
+
+
+def extra_bytes(init, array):
+    """The peak of NumPy's allocations during a fill."""
+    tracemalloc.start()
+    fill(init, array)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def medians_beside_peers(timers, python, kind, shape, rounds, repeats=1):
+    command = [python, Path(__file__).with_name("peers.py"), kind, *map(str, (*shape, repeats))]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as peers:
+
+        def ask(name):
+            print(name, file=peers.stdin, flush=True)
+            return float(peers.stdout.readline())
+
+        theirs = {name: partial(ask, name) for name in json.loads(peers.stdout.readline())}
+        return interleaved_medians({**timers, **theirs}, rounds)
+
+
+def orthogonal(shape, rounds, repeats, python):
+    init, array = DeltaOrthogonal(), mx.nd.ones(shape)
+    timers = {"Ours": timer(init, array, repeats)}
+    medians = medians_beside_peers(timers, python, "orthogonal", shape, rounds, repeats)
+    rows = [(name, time / repeats * 1e3, time / medians["Ours"]) for name, time in medians.items()]
+    print_table((f"Orthogonal, {shape[0]} × {shape[1]} float32", "ms", "Times ours"), rows)
+    memory = extra_bytes(init, array) / (array.size * array.dtype().itemsize)
+    q = array.asnumpy().astype(np.float64)
+    error = abs(q.T @ q - np.eye(shape[1])).max()
+    print(f"\nExtra memory is {memory:.2f} times the array, and max |QᵀQ − I| is {error:.1e}.")
 
 
 def one_array(python):
@@ -40,17 +80,7 @@ def one_array(python):
         "gluonnlp's `TruncNorm`": timer(gluonnlp.initializer.TruncNorm(), array),
         "`mx.init.Normal`": timer(mx.init.Normal(), array),
     }
-    command = [python, Path(__file__).with_name("peers.py"), *map(str, SHAPE)]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as peers:
-
-        def ask(name):
-            print(name, file=peers.stdin, flush=True)
-            return float(peers.stdout.readline())
-
-        timers.update({name: partial(ask, name) for name in json.loads(peers.stdout.readline())})
-        medians = interleaved_medians(timers, rounds=15)
+    medians = medians_beside_peers(timers, python, "truncated", SHAPE, rounds=15)
     ours = medians["`TruncNorm`"]
     rows = [(name, time / VALUES * 1e9, time / ours) for name, time in medians.items()]
     print_table(("4096 × 4096 float32", "ns a value", "Times `TruncNorm`'s"), rows)
@@ -61,10 +91,7 @@ def growth():
     medians = interleaved_medians({f: timer(TruncNorm(), a) for f, a in arrays.items()}, rounds=9)
     rows = []
     for factor, array in arrays.items():
-        tracemalloc.start()
-        fill(TruncNorm(), array)
-        extra = tracemalloc.get_traced_memory()[1] / 2**20
-        tracemalloc.stop()
+        extra = extra_bytes(TruncNorm(), array) / 2**20
         rows.append((f"{array.shape[0]} × 4096", medians[factor] / array.size * 1e9, extra))
     print_table(("`TruncNorm` on", "ns a value", "MiB beyond the array"), rows)
 
@@ -83,29 +110,54 @@ def start_bert(init):
     return seconds(start)
 
 
-def start_small_layers(init):
-    net = mx.gluon.nn.HybridSequential()
-    net.add(*(mx.gluon.nn.Dense(16, in_units=16) for _ in range(1000)))
-    return seconds(lambda: (net.initialize(init), mx.nd.waitall()))
-
-
-def whole_nets():
+def bert():
     inits = {
         "constant fill": mx.init.Constant(0.01),
         "`TruncNorm`": TruncNorm(),
         "`FanIn`": FanIn(),
         "`mx.init.Normal`": mx.init.Normal(),
     }
-    bert, small = (
-        interleaved_medians({name: partial(start, init) for name, init in inits.items()}, 15)
-        for start in (start_bert, start_small_layers)
-    )
-    rows = [(name, bert[name], small[name]) for name in inits]
-    print_table(("Seconds", "BERT-base, initialized and run once", "1,000 layers of 16 × 16"), rows)
+    medians = interleaved_medians({name: partial(start_bert, i) for name, i in inits.items()}, 9)
+    print_table(("BERT-base, initialized and run once", "Seconds"), medians.items())
+
+
+def time_small_layers(start):
+    net = mx.gluon.nn.HybridSequential()
+    net.add(*(mx.gluon.nn.Dense(16, in_units=16) for _ in range(1000)))
+    return seconds(lambda: (start(net), mx.nd.waitall()))
+
+
+def small_layers():
+    starts = {
+        "`net.initialize(mx.init.Normal())`": lambda net: net.initialize(mx.init.Normal()),
+        "`net.initialize(TruncNorm())`": lambda net: net.initialize(TruncNorm()),
+        "`net.initialize(FanIn())`": lambda net: net.initialize(FanIn()),
+        "`gluon_init.initialize(net)`": gluon_init.initialize,
+        "`gluon_init.initialize(net, seed=0)`": partial(gluon_init.initialize, seed=0),
+    }
+    timers = {name: partial(time_small_layers, start) for name, start in starts.items()}
+    medians = interleaved_medians(timers, rounds=9)
+    normal = next(iter(medians.values()))
+    rows = [(name, time, time / normal) for name, time in medians.items()]
+    print_table(("1,000 layers of 16 × 16", "Seconds", "Times `Normal`'s"), rows)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", DeprecationWarning)
-    one_array(*sys.argv[1:] or [sys.executable])
-    growth()
-    whole_nets()
+    parts = {
+        "truncated": lambda: one_array(options.peers),
+        "growth": growth,
+        "bert": bert,
+        "small-layers": small_layers,
+        "orthogonal-square": lambda: orthogonal(SHAPE, 5, 1, options.peers),
+        "orthogonal-tall": lambda: orthogonal((25088, 1024), 5, 1, options.peers),
+        "orthogonal-small": lambda: orthogonal((64, 64), 9, 1000, options.peers),
+    }
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="part", help=", ".join(parts))
+    parser.add_argument("--peers", default=sys.executable, help="a Python with torch and jax")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no part {unknown.pop()!r}; choose from {', '.join(parts)}")
+    for part in options.parts or parts:
+        parts[part]()

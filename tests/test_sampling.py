@@ -1,15 +1,20 @@
 """The fast paths against exact references, on tens of millions of draws."""
 
 import math
+import signal
+import threading
+import time
 import tracemalloc
 
 import mxnet as mx
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import special, stats
 
 from gluon_init import FanIn, TruncNorm
-from gluon_init._sampling import independent, threads
+from gluon_init._sampling import independent, orthogonal, threads
 from gluon_init._sampling.distributions import Distribution
 
 SIZE = 128 * independent._CHUNK  # 33.5 million
@@ -82,3 +87,79 @@ def test_an_embedding_needs_little_extra_memory(init, dtype, stype, monkeypatch)
     tracemalloc.stop()
     assert peak < 32 * 2**20
     assert out.asnumpy()[-1].any()
+
+
+def test_no_thread_works_on_after_repeated_interrupts(monkeypatch):
+    monkeypatch.setattr(threads.os, "cpu_count", lambda: 2)
+    main, finished = threading.get_ident(), []
+
+    def job(item):
+        if threading.get_ident() == main:
+            time.sleep(30)
+            return
+        for _ in range(3):
+            time.sleep(0.1)
+            signal.pthread_kill(main, signal.SIGINT)
+        time.sleep(0.1)
+        finished.append(item)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threads.share_out(job, range(10))
+        assert len(finished) == 1
+        time.sleep(0.5)
+        assert len(finished) == 1
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def test_an_error_in_any_thread_reaches_the_caller(monkeypatch):
+    monkeypatch.setattr(threads.os, "cpu_count", lambda: 2)
+    main = threading.get_ident()
+
+    def job(item):
+        if threading.get_ident() != main:
+            raise MemoryError
+        time.sleep(0.01)
+
+    with pytest.raises(MemoryError):
+        threads.share_out(job, range(1000))
+
+
+@given(
+    short=st.integers(1, 330),
+    surplus=st.sampled_from([0, 1, 30, 3000]),
+    wide=st.booleans(),
+    dtype=st.sampled_from(["float16", "float32", "float64"]),
+)
+def test_orthogonal_matrix_is_lapacks(short, surplus, wide, dtype):
+    shape = (short + surplus, short)
+    q, r = np.linalg.qr(independent.generator([short], 0).standard_normal(shape))
+    wide = wide and surplus
+    out = np.empty(shape[::-1] if wide else shape, dtype)
+    orthogonal.fill_orthogonal(out, 2, [short])
+    found = (out.T if wide else out).astype(float) / 2
+    tolerance = {"float16": 1e-3, "float32": 1e-5, "float64": 1e-13}[dtype]
+    np.testing.assert_allclose(found.T @ found, np.eye(short), atol=tolerance)
+    np.testing.assert_allclose(found, q * np.sign(np.diagonal(r)), atol=3 * tolerance)
+
+
+def test_a_nearly_singular_matrix_becomes_orthogonal():
+    for seed in range(5):
+        matrix = np.random.default_rng(seed).standard_normal((200, 200), np.float32)
+        matrix[:, -1] = matrix[:, -2] + 1e-5 * matrix[:, -1]
+        orthogonal._gram_schmidt(matrix)
+        np.testing.assert_allclose(matrix.T @ matrix, np.eye(200), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1024, 1024), (4096, 512), (3, 1_000_000)])
+def test_an_orthogonal_draw_needs_at_most_twice_the_array(shape):
+    out = np.empty(shape, np.float32)
+    tracemalloc.start()
+    orthogonal.fill_orthogonal(out, 1, [1])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2 * out.nbytes
+    short = (out if shape[0] < shape[1] else out.T).astype(float)
+    np.testing.assert_allclose(short @ short.T, np.eye(len(short)), atol=1e-5)

@@ -228,7 +228,9 @@ class BaseInitializer(mx.init.Initializer):
 
 def init_with(initializer: mx.init.Initializer, name: str, arr: Any) -> None:
     """Have another initializer fill the array, whatever the name."""
-    if isinstance(initializer, _FLOAT32_IN_NUMPY_MODE):
+    if type(initializer) is mx.init.Zero:
+        arrays.fill_constant(arr, 0.0)  # half of a net's parameters, so worth a short cut
+    elif isinstance(initializer, _FLOAT32_IN_NUMPY_MODE):
         modes.draw_in_any_dtype(initializer._init_weight, name, arr)
     else:
         initializer._init_weight(name, arr)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Iterator
+from typing import TYPE_CHECKING, Any, ContextManager, Iterator
 
 import mxnet as mx
 import numpy as np
@@ -50,29 +51,51 @@ def to_mxnet(value: Any, ctx: Any, dtype: Any) -> Any:
     return in_current_mode(mx.nd.array(to_numpy(value), ctx=ctx, dtype=dtype))
 
 
+@functools.lru_cache
 def dtype_name(dtype: Any) -> str:
     """MXNet spells bfloat16 as a structured dtype with one field of that name."""
     dtype = np.dtype(dtype)
     return str(dtype.names[0] if dtype.names else dtype.name)
 
 
-@contextmanager
-def overwriting(array: Any) -> Iterator[Array]:
+def fill_constant(array: Any, value: float) -> None:
+    """``array[:] = value``, whose indexing takes ten times as long as filling a small array."""
+    if _storage(array) == "default" and math.prod(array.shape):
+        mx.nd._internal._set_value(value, out=classic(array))
+    else:
+        array[:] = value
+
+
+def overwriting(array: Any) -> ContextManager[Array]:
     """Give a NumPy array whose values become the MXNet array's; on a CPU it is the same memory."""
-    storage = "default" if isinstance(array, mx.np.ndarray) else array.stype
-    size = math.prod(array.shape)
-    if storage == "csr" or not context_of(array).device_type.startswith("cpu") or not size:
-        staged = np.empty(array.shape, array.dtype)
-        yield staged
-        if size:
-            mx.nd.array(staged, mx.cpu(), staged.dtype).copyto(array)
-        return
+    storage = _storage(array)
+    is_on_cpu = context_of(array).device_type.startswith("cpu")
+    if storage == "csr" or not is_on_cpu or not math.prod(array.shape):
+        return staged(array)
     if storage == "row_sparse":
         array[:] = 1  # allocates every row, which then lie in memory as a dense array's do
+    return nullcontext(memory_of(array))
+
+
+@contextmanager
+def staged(array: Any) -> Iterator[Array]:
+    """Give a NumPy array that is afterwards copied to the MXNet array, wherever that lives."""
+    values = np.empty(array.shape, array.dtype)
+    yield values
+    if values.size:
+        mx.nd.array(values, mx.cpu(), values.dtype).copyto(classic(array))
+
+
+def memory_of(array: Any) -> Array:
+    """A NumPy view of a dense CPU array, once MXNet has finished its work on that array."""
     address = ctypes.c_void_p()
     mx.base.check_call(mx.base._LIB.MXNDArrayWaitToWrite(array.handle))
     mx.base.check_call(mx.base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
     layout = {"shape": array.shape, "typestr": np.dtype(array.dtype).str, "version": 3}
-    yield np.asarray(
-        SimpleNamespace(__array_interface__={"data": (address.value, False), **layout})
-    )
+    interface = {"data": (address.value, False), **layout}
+    # The view holds on to its owner, so the memory is never freed under it.
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+def _storage(array: Any) -> str:
+    return "default" if isinstance(array, mx.np.ndarray) else str(array.stype)

@@ -10,11 +10,12 @@ from typing import Callable, TypeVar
 import mxnet as mx
 
 from .. import _private_thread
+from . import arrays
 
 T = TypeVar("T")
 
 _GENERATORS, _SEED_FACTOR, _SEED_RANGE = 1024, 127, 2**32
-_KEY_WORDS = 4
+_KEY_WORDS, _KEY_WORD_LIMIT = 4, 2**31 - 1
 _KEYS_PER_DRAW = 64 // _KEY_WORDS  # MXNet takes up to 64 values from its first generator alone
 
 _this_thread = threading.local()
@@ -24,14 +25,23 @@ _thread_seeds = itertools.count(0x5EED0000)
 
 def draw_key() -> list[int]:
     """Draw 124 bits from the stream that ``mx.random.seed`` controls in this thread."""
-    return draw_keys(1)[0]
+    _seed_if_unseeded_thread()
+    # A net draws a key for each weight, so the array is reused and read in place.
+    if not hasattr(_this_thread, "words"):
+        words = mx.nd.empty(_KEY_WORDS, mx.cpu(), "int32")
+        _this_thread.words = words, arrays.memory_of(words)
+    words, view = _this_thread.words
+    mx.nd._internal._random_randint(0, _KEY_WORD_LIMIT, out=words).wait_to_read()
+    key: list[int] = view.tolist()
+    return key
 
 
 def draw_keys(count: int) -> list[list[int]]:
     """What as many calls of ``draw_key`` give, with fewer waits for MXNet's engine."""
     _seed_if_unseeded_thread()
     sizes = (min(_KEYS_PER_DRAW, count - done) for done in range(0, count, _KEYS_PER_DRAW))
-    draws = [mx.nd.random.randint(0, 2**31 - 1, (size, _KEY_WORDS), ctx=mx.cpu()) for size in sizes]
+    shapes = [(size, _KEY_WORDS) for size in sizes]
+    draws = [mx.nd.random.randint(0, _KEY_WORD_LIMIT, shape, ctx=mx.cpu()) for shape in shapes]
     return [key for draw in draws for key in draw.asnumpy().tolist()]
 
 

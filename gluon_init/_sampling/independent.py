@@ -24,7 +24,7 @@ _CHUNK = 1 << 18
 _NARROW = math.sqrt(2 * math.pi)
 
 _SEED_POOL = 4  # words
-# On fewer values, NumPy's own normal sampler beats the Box–Muller transform.
+# On fewer values, the number of NumPy calls matters more than their speed.
 _FEW = 1024
 
 # √2·erfinv(u) = u·(constant + Σ weight / (pole − u²)) wherever the result is within the reach.
@@ -120,8 +120,12 @@ def central_quantile(u: Array) -> None:
 
 
 def _random_int32(size: int, rng: np.random.Generator) -> Array:
-    # The same bits as random_raw gives, from a tighter loop.
-    bits: Array = rng.integers(1 << 64, size=(size + 1) // 2, dtype=np.uint64)
+    words = (size + 1) // 2
+    bits: Array
+    if size < _FEW:
+        bits = rng.bit_generator.random_raw(words)
+    else:  # the same bits, from a tighter loop that takes longer to start
+        bits = rng.integers(1 << 64, size=words, dtype=np.uint64)
     return bits.view(np.int32)[:size]
 
 

@@ -3,13 +3,25 @@
 import copy
 import math
 import pickle
+import typing
 
 import mxnet as mx
 import numpy as np
 import pytest
+from mxnet.gluon import nn
+from support import drawn
 
 import gluon_init
-from gluon_init import FanIn, HighwayBias, TruncNorm
+from gluon_init import (
+    DeltaOrthogonal,
+    FanIn,
+    HighwayBias,
+    LooksLinear,
+    Recurrent,
+    TruncNorm,
+    VarianceScaling,
+)
+from gluon_init._layer_info import LayerInfo
 
 # One for each argument.
 VARIANTS = [
@@ -19,6 +31,10 @@ VARIANTS = [
     FanIn(count_bias=False),
     *(HighwayBias(), HighwayBias(1), HighwayBias(0, -4), HighwayBias(weight_initializer="fanin")),
     HighwayBias(weight_initializer=mx.init.Normal(0.3)),
+    *(VarianceScaling(), VarianceScaling(2), VarianceScaling(mode="fan_out")),
+    VarianceScaling(distribution="uniform"),
+    *(DeltaOrthogonal(), DeltaOrthogonal("tanh"), Recurrent(), Recurrent(50)),
+    *(LooksLinear(), LooksLinear(first=True), LooksLinear(last=True)),
 ]
 NAMES = {**vars(gluon_init), "inf": math.inf, "Normal": mx.init.Normal}
 
@@ -105,6 +121,13 @@ def test_unknown_keyword_warns_and_goes_to_the_base(cls, keyword, meant):
         (TruncNorm, "upper", -1, ValueError),
         (TruncNorm, "exact_std", "no", TypeError),
         (FanIn, "gain", "squish", ValueError),
+        (FanIn, "gain", nn.GELU, TypeError),
+        (VarianceScaling, "scale", 0, ValueError),
+        (VarianceScaling, "mode", "out", ValueError),
+        (VarianceScaling, "distribution", "gaussian", ValueError),
+        (DeltaOrthogonal, "gain", -1, ValueError),
+        (LooksLinear, "first", "yes", TypeError),
+        (Recurrent, "memory", 1, ValueError),
         (FanIn, "gain", 0, ValueError),
         (FanIn, "distribution", "gaussian", ValueError),
         (FanIn, "fan_in", 0, ValueError),
@@ -120,3 +143,34 @@ def test_bad_argument_is_named_at_construction(cls, keyword, value, error):
     with pytest.raises(error, match=keyword) as caught:
         cls(**{keyword: value})
     assert str(value) in str(caught.value)
+
+
+def test_a_mode_points_to_variance_scaling():
+    with pytest.warns(UserWarning, match="VarianceScaling"):
+        FanIn(mode="fan_out")
+
+
+@pytest.mark.parametrize("cls", dict.fromkeys(map(type, VARIANTS)))
+def test_aliases_and_type_hints(cls):
+    assert mx.init.create(cls.__name__) == cls()
+    assert typing.get_type_hints(cls)
+    methods = [name for name in dir(cls) if not name.startswith("_") and name != "set_verbosity"]
+    for name in ("__init__", "__call__", *methods):
+        assert "return" in typing.get_type_hints(getattr(cls, name))
+
+
+def test_a_copy_for_a_layer_keeps_that_layer_in_dumps():
+    original = FanIn()
+    layer = LayerInfo("convolution", "bias", 3, 5, inputs=3, biases=1, stride=(2,))
+    restored = mx.init.create(original.for_layer(layer).dumps())
+    assert drawn(restored, 50_000, name="bias").std() == pytest.approx(0.5, rel=0.01)
+    assert not drawn(original, 5, name="bias").any()
+
+
+@pytest.mark.parametrize("init", VARIANTS, ids=repr)
+def test_whether_a_role_is_set_does_not_depend_on_the_fans(init):
+    for role in ("weight", "bias"):
+        deferred = init.for_layer(LayerInfo("dense", role, biases=1))
+        known = init.for_layer(LayerInfo("dense", role, 4, 4, 4, biases=1))
+        assert type(deferred) is type(known)
+    assert init.for_layer(LayerInfo("norm", "scale")) is None

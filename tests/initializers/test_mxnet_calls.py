@@ -6,9 +6,18 @@ import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn
-from support import drawn, normal, only_mxnet_1, values
+from support import Holder, array, drawn, normal, only_mxnet_1, values
 
-from gluon_init import FanIn, HighwayBias, TruncNorm
+from gluon_init import (
+    DeltaOrthogonal,
+    FanIn,
+    HighwayBias,
+    LooksLinear,
+    Recurrent,
+    TruncNorm,
+    VarianceScaling,
+)
+from gluon_init._mx import arrays
 
 # On a weight with 99 inputs.
 WITH_STD = [
@@ -18,6 +27,10 @@ WITH_STD = [
     (FanIn(2), 0.2),
     ("FANIN", 0.1),
     ("fan_in", 0.1),
+    ("Variance_Scaling", 99**-0.5),
+    ("delta_orthogonal", 1000**-0.5),
+    (LooksLinear(first=True), 500**-0.5),
+    ("recurrent", 99**-0.5),
 ]
 
 
@@ -126,3 +139,64 @@ def test_verbose_logs_each_parameter(caplog):
     with caplog.at_level(logging.INFO):
         drawn(TruncNorm().set_verbosity(True, lambda arr: arr.shape), (2, 3))
     assert "Initialized weight as TruncNorm(" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("init", "name"),
+    [
+        (FanIn(1e6, distribution="orthogonal"), "weight"),
+        (FanIn(1e-12, distribution="orthogonal"), "weight"),
+        (TruncNorm(1e6, 0), "weight"),
+        (HighwayBias(0, -1e6), "bias"),
+        (HighwayBias(1e6, 0), "bias"),
+        (VarianceScaling(1e12), "weight"),
+        (DeltaOrthogonal(1e6), "weight"),
+    ],
+)
+def test_values_that_float16_cannot_hold_are_refused(init, name):
+    out = mx.nd.ones((4, 4), dtype="float16")
+    with pytest.raises(ValueError, match=f"'{name}'.* in float16"):
+        init(name, out)
+    assert (out.asnumpy() == 1).all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize(
+    ("init", "own", "std"),
+    [
+        (HighwayBias(), None, 0.0404),
+        (HighwayBias(weight_initializer="normal"), None, 0.01),
+        (FanIn(), "xavier", 0.05),
+    ],
+)
+def test_mxnets_initializers_draw_for_us_in_any_dtype(init, own, std, dtype, array_mode):
+    layer = nn.Dense(400, in_units=400, dtype=dtype, weight_initializer=own)
+    layer.initialize(init)
+    assert values(layer.weight).std(dtype=float) == pytest.approx(std, rel=0.01)
+
+
+def test_the_copy_that_fills_an_array_on_a_gpu(array_mode):
+    out = array(np.zeros((2, 3)))
+    with arrays.staged(out) as host:
+        host[:] = [1, 2, 3]
+    assert out.asnumpy().tolist() == [[1, 2, 3]] * 2
+
+
+def test_a_view_keeps_its_array_alive():
+    view = arrays.memory_of(mx.nd.ones(10_000_000))
+    mx.nd.zeros(10_000_000).wait_to_read()
+    assert view.all()
+
+
+@pytest.mark.parametrize("init", [FanIn(), DeltaOrthogonal(), Recurrent()])
+def test_a_bias_with_no_initializer_starts_at_zero(init, array_mode):
+    net = Holder().own("bias", shape=(4,))
+    net.initialize(init)
+    assert not values(net.bias).any()
+
+
+def test_a_warning_from_inside_gluon_points_at_the_caller():
+    layer = nn.Dense(4, in_units=2, bias_initializer=HighwayBias(0, -4))
+    with pytest.warns(UserWarning, match="is ignored") as caught:
+        layer.initialize(HighwayBias())
+    assert caught[0].filename == __file__

@@ -9,9 +9,10 @@ import pytest
 from mxnet.gluon import nn
 from support import drawn, printed_by, values
 
-from gluon_init import FanIn, TruncNorm
+from gluon_init import DeltaOrthogonal, FanIn, LooksLinear, TruncNorm, VarianceScaling
 
 RANDOM = [TruncNorm(), FanIn(), FanIn(distribution="orthogonal")]
+RANDOM += [VarianceScaling(), DeltaOrthogonal(), LooksLinear(first=True, last=True)]
 
 
 def seeded(seed, init):
@@ -77,3 +78,20 @@ def test_same_values_after_a_fork_and_with_other_thread_counts():
     checksums = [printed_by(code, OMP_NUM_THREADS=count).split() for count in ("1", "3")]
     assert np.shape(checksums) == (2, 2)
     assert len(np.unique(checksums)) == 1
+
+
+def test_draws_work_after_the_main_thread_has_ended():
+    code = """
+        import atexit, threading
+        import mxnet as mx
+        from gluon_init import TruncNorm
+
+        def draw():
+            out = mx.nd.zeros((1000, 1000))
+            TruncNorm()("weight", out)
+            print(f"{out.asnumpy().std():.4f}")
+
+        atexit.register(draw)
+        threading.Thread(target=lambda: (threading.main_thread().join(), draw())).start()
+    """
+    assert printed_by(code).split() == ["0.0088"] * 2
