@@ -73,7 +73,7 @@ def _orthonormalize(panel: Array, finished: Array) -> float:
     gram = np.zeros((panel.shape[1],) * 2)
     for rows in blocks:
         gram += panel[rows].T @ panel[rows]
-    upper = _cholesky(gram, np.finfo(panel.dtype).eps).T
+    upper = _cholesky(gram, float(np.finfo(panel.dtype).eps)).T
     inverse = _invert_triangle(upper.astype(panel.dtype))
     for rows in blocks:
         _multiply_by_triangle(panel[rows], inverse)
