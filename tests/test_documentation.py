@@ -22,7 +22,7 @@ def snippets(page):
 
 
 def test_docstring_examples():
-    imported = {"nn": nn, "np": np, "HighwayBias": gluon_init.HighwayBias}
+    imported = {"gluon_init": gluon_init, "nn": nn, "np": np, **vars(gluon_init)}
     results = [
         doctest.testmod(importlib.import_module(found.name), extraglobs=imported)
         for found in pkgutil.walk_packages(gluon_init.__path__, "gluon_init.")
