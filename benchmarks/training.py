@@ -9,10 +9,9 @@ from typing import Callable
 import harness  # noqa: F401  (makes the examples importable)
 
 # isort: split
-from recipes import AUTO, started
+from recipes import started
 from results import Key, Outcome, Results
 
-import gluon_init
 
 ABOVE_CHANCE = 0.05  # an accuracy must beat chance by this much to count as any learning
 _STILL = 0.01  # a loss within this share of a uniform guess's has not moved
@@ -64,7 +63,7 @@ class Runner:
         key = case.key(optimizer, rate)
         if saved := self.results.get(key):
             return saved
-        if self.saved_only or (case.start == AUTO and not hasattr(gluon_init, "auto_initialize")):
+        if self.saved_only:
             raise NotRunYet(key)
         began = time.process_time()
         accuracy, losses = case.task.train(case.build(), optimizer, rate, case.seed)

@@ -4,8 +4,11 @@ from . import _compat  # noqa: F401  (must come before anything that imports mxn
 
 # isort: split
 from . import variance
-from ._analysis.calibration import calibrate
+from ._analysis.calibration import Calibration, Rescaling, calibrate
 from ._analysis.diagnosis import diagnose
+from ._analysis.figures import Gate, LayerRecord, Problem
+from ._analysis.report import Report
+from ._auto.call import auto_initialize
 from ._blocks.highway import Highway
 from ._blocks.standardize import Standardize
 from ._initializers.delta_orthogonal import DeltaOrthogonal
@@ -20,21 +23,30 @@ from ._layer_info import LayerInfo
 from ._planning.initializing import initialize, plan
 from ._planning.plan import Plan, PlanEntry
 
+__version__ = "0.2.0"
+
 __all__ = [
+    "Calibration",
     "DeltaOrthogonal",
     "FanIn",
+    "Gate",
     "Highway",
     "HighwayBias",
     "Keras",
     "LayerInfo",
+    "LayerRecord",
     "LooksLinear",
     "Plan",
     "PlanEntry",
+    "Problem",
     "PyTorch",
     "Recurrent",
+    "Report",
+    "Rescaling",
     "Standardize",
     "TruncNorm",
     "VarianceScaling",
+    "auto_initialize",
     "calibrate",
     "diagnose",
     "initialize",

@@ -20,6 +20,7 @@ from . import _undo
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.001
+_this_thread = threading.local()
 # By process, since a forked child has none of its parent's threads.
 _idle: dict[int, list[queue.SimpleQueue[_Task[Any]]]] = defaultdict(list)
 
@@ -42,12 +43,19 @@ def run(job: Callable[[], T]) -> T:
     return task.result
 
 
+def stop_if_abandoned() -> None:
+    """A long job calls this now and then, so that Ctrl-C need not wait for its end."""
+    task = getattr(_this_thread, "task", None)
+    if task and task.abandoned:
+        raise KeyboardInterrupt
+
+
 class _Task(Generic[T]):
     result: T
 
     def __init__(self, job: Callable[[], T]) -> None:
         self._job = job
-        self._running = self._abandoned = False
+        self._running = self.abandoned = False
         self.error: BaseException | None = None
         self.done = threading.Lock()
         self.done.acquire()
@@ -55,16 +63,18 @@ class _Task(Generic[T]):
     def run(self) -> None:
         # Each side sets its own flag before it reads the other's, so one of them always notices.
         self._running = True
+        _this_thread.task = self
         try:
-            if not self._abandoned:
+            if not self.abandoned:
                 self.result = self._job()
         except BaseException as error:
             self.error = error
+        _this_thread.task = None
         self._running = False
 
     def abandon(self) -> None:
         """Stop the job from starting, or wait for its end. This can be interrupted and repeated."""
-        self._abandoned = True
+        self.abandoned = True
         while self._running:
             time.sleep(_POLL_SECONDS)
 

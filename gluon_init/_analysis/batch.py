@@ -1,69 +1,67 @@
-"""The user's inputs as arrays that the net can take, and the axis on which their samples lie."""
+"""The user's inputs, and how to hand them to the net."""
 
 from __future__ import annotations
 
-from typing import Any
+import inspect
+from dataclasses import dataclass
+from typing import Any, Mapping
 
 import mxnet as mx
 import numpy as np
 
-from .._mx import arrays, layers
+from .. import _checks
+from .._mx import arrays
 
 
+@dataclass(frozen=True)
 class Batch:
-    def __init__(self, given: tuple[Any, ...], ctx: Any, dtype: Any, blocks: list[Any]) -> None:
-        self.given, self.dtype, self._ctx = given, dtype, ctx
-        # Token ids must not be rounded to a float16 net's dtype.
-        self._integer_dtype = "float32" if any(map(layers.is_embedding, blocks)) else dtype
-        with mx.autograd.pause():
-            self.inputs = [self._converted(value) for value in given]
-        self.arrays = arrays.flatten(self.inputs)
-        if not self.arrays:
+    inputs: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+    ctx: Any
+    dtype: Any
+    integer_dtype: Any  # token ids must not be rounded to a float16 net's dtype
+
+    def fresh(self) -> tuple[Any, Any]:
+        """The inputs and the keywords as new MXNet arrays, which the net may write to."""
+        inputs = [self._converted("inputs", value) for value in self.inputs]
+        keywords = {name: self._converted(name, value) for name, value in self.keywords.items()}
+        if not arrays.flatten([inputs, keywords]):
             raise TypeError(
-                f"inputs is {given!r}. Pass one batch as arrays, as you would to net(...)."
+                f"inputs is {self.inputs!r}. Pass one batch as arrays, as you would to net(...)."
             )
-        shape = self.arrays[0].shape
-        self.size: int = shape[0] if shape else 1
-        self._time_first: tuple[int, ...] | None = None
-        if not any(layers.sample_axis(block) == 1 for block in blocks):
-            self._require_samples(shape)
+        return inputs, keywords
 
-    def follow_rnn(self, rnn: Any, forward: Any, x: Any, *rest: Any) -> Any:
-        """Only a recurrent layer's layout says for sure which axis is time."""
-        axis = layers.sample_axis(rnn)
-        self.size = x.shape[axis]
-        self._time_first = x.shape[:2] if axis == 1 else None
-        self._require_samples(x.shape)
-        return forward(x, *rest)
+    def call(self, net: Any, fresh: tuple[Any, Any]) -> Any:
+        inputs, keywords = _as_gluon_takes_them(net, *fresh)
+        try:
+            return net(*inputs, **keywords)
+        except (AssertionError, AttributeError, TypeError, ValueError, mx.MXNetError) as error:
+            if mistake := _likely_mistake(net, fresh[0], error):
+                raise ValueError(mistake) from error
+            raise
 
-    def sample_axis(self, block: Any, shape: tuple[int, ...]) -> int:
-        axis = layers.sample_axis(block)
-        if axis is not None or len(shape) < 3:
-            return axis or 0
-        return int(shape[:2] == self._time_first or shape[0] != self.size == shape[1])
+    def first_with_gaps(self) -> tuple[int | str, Any] | None:
+        """The position or keyword of the first input that holds NaN or inf, and that input."""
+        for place, given in (*enumerate(self.inputs), *self.keywords.items()):
+            converted = arrays.flatten(self._converted("inputs", given))
+            if not all(np.isfinite(array.asnumpy()).all() for array in converted):
+                return place, given
+        return None
 
-    def _require_samples(self, shape: tuple[int, ...]) -> None:
-        if self.size < 2:
-            raise ValueError(
-                f"The batch has shape {shape}. Signal is measured across samples, so pass at "
-                "least 2 rows, and better 32 or more."
-            )
-
-    def _converted(self, value: Any) -> Any:
+    def _converted(self, name: str, value: Any) -> Any:
         if arrays.is_array(value):
-            return arrays.in_current_mode(arrays.classic(value).as_in_context(self._ctx))
+            return arrays.in_current_mode(arrays.classic(value).copyto(self.ctx))
         if isinstance(value, dict):
-            return {key: self._converted(item) for key, item in value.items()}
+            return {key: self._converted(name, item) for key, item in value.items()}
         if _is_structure(value):
-            items = map(self._converted, value)
+            items = [self._converted(name, item) for item in value]
             return value._make(items) if hasattr(value, "_make") else type(value)(items)
-        if not (isinstance(value, (list, tuple)) or hasattr(value, "__array__")):
+        is_numbers = isinstance(value, (list, tuple)) or hasattr(value, "__array__")
+        if not is_numbers or isinstance(value, np.generic):
             return value
-        values = np.asarray(value)
-        if values.dtype.kind not in "biuf":
-            raise TypeError(f"inputs holds an array of {values.dtype}. Pass arrays of numbers.")
-        dtype = self.dtype if values.dtype.kind == "f" else self._integer_dtype
-        return arrays.to_mxnet(values, self._ctx, dtype)
+        values = _checks.numbers(name, value)
+        dtype = self.dtype if values.dtype.kind == "f" else self.integer_dtype
+        return arrays.to_mxnet(values, self.ctx, dtype)
 
 
 def _is_structure(value: Any) -> bool:
@@ -72,3 +70,49 @@ def _is_structure(value: Any) -> bool:
         arrays.is_array(item) or getattr(item, "ndim", 0) > 1 or _is_structure(item)
         for item in value
     )
+
+
+def _as_gluon_takes_them(net: Any, inputs: list[Any], keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """Gluon calls a block with positional arguments only, so keywords are put in their places."""
+    accepted = inspect.signature(net.__call__).parameters
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in accepted.values())
+    if takes_any or keywords.keys() <= accepted.keys():
+        return inputs, keywords
+    names = _forward_arguments(net)
+    later = list(names)[len(inputs) :]
+    if unknown := [name for name in keywords if name not in later]:
+        raise TypeError(
+            f"net has no further input called {unknown[0]!r}. Its inputs are {', '.join(names)}."
+        )
+    needed = later[: 1 + max(map(later.index, keywords))]
+    if missing := [n for n in needed if n not in keywords and names[n] is inspect.Parameter.empty]:
+        raise TypeError(f"net also needs the input {missing[0]!r}. Pass it too.")
+    return [*inputs, *(keywords.get(name, names[name]) for name in needed)], {}
+
+
+def _forward_arguments(net: Any) -> dict[str, Any]:
+    """The names of a block's inputs, with their defaults."""
+    is_hybrid = hasattr(net, "hybrid_forward") and type(net).forward is mx.gluon.HybridBlock.forward
+    method = net.hybrid_forward if is_hybrid else type(net).forward
+    _, *arguments = inspect.signature(method).parameters.values()  # F, or self
+    return {one.name: one.default for one in arguments if one.kind is one.POSITIONAL_OR_KEYWORD}
+
+
+def _likely_mistake(net: Any, inputs: list[Any], error: Exception) -> str | None:
+    """What is wrong with a batch on which the net has failed, if it has a familiar form."""
+    given = arrays.flatten(inputs)
+    reason = str(error).strip().splitlines()[-1:] or [type(error).__name__]
+    if len(given) == 2 and given[0].shape[:1] == given[1].shape[:1]:
+        takes_one = len(_forward_arguments(net)) == 1 or not isinstance(error, mx.MXNetError)
+        is_unexpected = len(inputs) == 1 or "argument" in reason[0]
+        if takes_one and is_unexpected:
+            return (
+                f"net failed on two arrays, of shapes {given[0].shape} and {given[1].shape}, that "
+                f"look like (data, labels): {reason[0]} Pass the data alone; no labels are needed."
+            )
+    if len(given) == 1 and given[0].ndim == 1 and "shape" in str(error).lower():
+        return (
+            f"net failed on a batch of shape {given[0].shape}, which has no axis for the samples: "
+            f"{reason[0]} Pass 2 or more samples along the first axis, and better 32 or more."
+        )
+    return None

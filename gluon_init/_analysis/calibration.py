@@ -1,32 +1,44 @@
-"""Data-dependent scaling, after Mishkin and Matas, "All you need is a good init" (LSUV)."""
+"""``calibrate``: scale each layer's weights to suit a batch."""
 
 from __future__ import annotations
 
 import math
-import sys
-import time
-import warnings
-from contextlib import ExitStack
 from dataclasses import astuple, dataclass
 from functools import partial
-from typing import Any, Tuple
+from typing import Any, Callable, Tuple
 
 import mxnet as mx
-import numpy as np
 
-from .. import _checks, _tables
-from .._mx import layers, parameters, watching
-from . import summaries
-from .layer import Layer
-from .trial import NOTHING_TO_EXAMINE, Trial, trial
+from .. import _checks, _tables, _undo
+from .._graph.description import Description
+from .._graph.layers import Layer
+from .._mx import parameters, trainers
+from .._mx.adjusting import Adjuster
+from .._warnings import warn
+from .progress import Progress
+from .scaling import Scaler
+from .trial import Trial
 
-_SECONDS_BEFORE_PROGRESS = 2.0
 _NOT_CONVERGED = "did not converge"
+# A weight that is normalized before use gives the same signal at any scale, to within this share.
+_NO_EFFECT = 1e-3
 
 
 @dataclass(frozen=True)
 class Rescaling:
-    """A layer's signal variance before and after its weights were multiplied by ``factor``."""
+    """What :func:`calibrate` did to one layer.
+
+    Attributes
+    ----------
+    name
+        The layer's name in the net.
+    before, after
+        The variance across samples of its net input.
+    factor
+        What its weights were multiplied by.
+    note
+        Why the layer was left alone or missed the target, if it was or did.
+    """
 
     name: str
     before: float
@@ -36,7 +48,10 @@ class Rescaling:
 
 
 class Calibration(Tuple[Rescaling, ...]):
-    """One record for each layer, in execution order; it prints as a table."""
+    """A tuple with one :class:`Rescaling` for each layer, in execution order.
+
+    It prints as a table, and as HTML in a notebook.
+    """
 
     _HEADER = ("name", "before", "after", "factor", "note")
 
@@ -53,22 +68,50 @@ def calibrate(
     target: float = 1.0,
     tolerance: float = 0.05,
     max_steps: int = 10,
+    train_mode: bool = True,
+    **keywords: Any,
 ) -> Calibration:
-    """Rescale each layer's weights, in execution order, to a signal variance of ``target``.
+    """Rescale each layer's weights, in execution order, until its signal has a given variance.
 
-    It takes one forward pass in training mode. Biases, gates, norms, recurrent layers and
-    frozen weights stay as they are. If it raises, every weight is restored.
+    A layer's signal is the part of its net input that differs between samples. Biases, gates,
+    norms, embeddings and recurrent layers stay as they are. So does a frozen weight: one with
+    ``grad_req="null"`` or ``lr_mult=0``, or one that runs under ``autograd.pause()`` or before a
+    ``detach``. A shared weight is scaled where it is first used.
+
+    This is for a net that is about to be trained. Rescaling changes what a trained net computes,
+    so freeze the layers whose training you want to keep. Layers that come before a BatchNorm
+    with learned running statistics are left alone, because those would no longer fit.
 
     Parameters
     ----------
-    inputs
+    net
+        An initialized block.
+    inputs, keywords
         One batch, as ``net`` takes it, in NumPy or MXNet arrays.
     target
-        The variance across samples that each net input should have.
+        The variance across samples that each layer's net input should have.
     tolerance
         How far from the target is near enough, as a share of it.
     max_steps
         How often to rescale one layer before giving up on it with a warning.
+    train_mode
+        If false, the net runs as it does for a prediction: without dropout, and with BatchNorm's
+        running statistics.
+
+    Returns
+    -------
+    Calibration
+        The factor for each layer, and a note for each that was left alone.
+
+    Raises
+    ------
+    ValueError
+        If the net is not initialized, the samples are all the same, or a net input is not finite.
+        After any error or Ctrl-C, the net is as it was.
+
+    References
+    ----------
+    Mishkin and Matas, "All you need is a good init", ICLR 2016. The method is known as LSUV.
 
     Examples
     --------
@@ -83,15 +126,14 @@ def calibrate(
         _checks.number("tolerance", tolerance, above=0),
         _checks.integer("max_steps", max_steps, at_least=1),
     )
-    with trial(net, inputs) as prepared:
-        scaler = _Scaler(prepared, goal)
-        try:
-            scaler.run(net)
-        except BaseException:
-            for weight, original in scaler.originals.items():
-                parameters.assign(weight, original)
-            raise
-    return Calibration(scaler.records.values())
+    trial, adjuster = Trial(net, inputs, keywords, train_mode), Adjuster()
+    restore_trainers = _undo.snapshot(trainers.state_holders([*trial.names]))
+
+    def undo() -> None:
+        adjuster.undo()
+        restore_trainers()
+
+    return trial.study(partial(_calibrate, trial, goal, adjuster), undo)
 
 
 @dataclass(frozen=True)
@@ -104,96 +146,87 @@ class _Goal:
         return abs(signal / self.target - 1) <= self.tolerance
 
 
-class _Scaler:
-    """Rescales each layer as the pass reaches it, so that no layer runs again for a later one."""
+def _calibrate(trial: Trial, goal: _Goal, adjuster: Adjuster, net: Description) -> Calibration:
+    scaler, reason_to_leave = Scaler(trial, net), _reasons_to_leave(net)
+    records: dict[Any, Rescaling] = {}
+    used: set[Any] = set()
 
-    def __init__(self, prepared: Trial, goal: _Goal) -> None:
-        self.records: dict[Any, Rescaling] = {}
-        self.originals: dict[Any, Any] = {}
-        self._trial, self._goal = prepared, goal
-        self._layers = [layer for layer in prepared.layers if not layer.is_recurrent]
-        self._used: set[Any] = set()
-        self._start = time.monotonic()
-        self._showing_progress = False
+    def visit(layer: Layer) -> None:
+        key = (layer.operation.block, layer.weights)
+        if layer.net_input in net.layer_at and not layer.is_recurrent and key not in records:
+            shared = "" if used.isdisjoint(layer.weights) else "shared with an earlier layer"
+            note = reason_to_leave(layer) or shared
+            records[key] = _rescale(scaler, layer, goal, trial.name_of(layer), note)
+        used.update(layer.weights)
 
-    def run(self, net: Any) -> None:
-        with ExitStack() as stack:
-            stack.callback(self._end_progress)
-            for layer in self._layers:
-                stack.enter_context(watching.intercepted(layer.block, partial(self._visit, layer)))
-            for block in filter(layers.is_embedding, self._trial.blocks):
-                stack.enter_context(watching.intercepted(block, partial(self._look_up, block)))
-            with mx.autograd.pause(train_mode=True), np.errstate(all="ignore"):
-                net(*self._trial.batch.inputs)
-        if not self.records:
-            raise ValueError(NOTHING_TO_EXAMINE)
-        missed = [r for r in self.records.values() if r.note == _NOT_CONVERGED]
-        if missed:
-            others = f" Nor did {len(missed) - 1} later layers." if len(missed) > 1 else ""
-            warnings.warn(
-                f"'{missed[0].name}' did not converge: its signal variance is "
-                f"{missed[0].after:.3g}, not {self._goal.target:g}.{others} Scaling cannot help "
-                "zero weights or a constant input; gluon_init.diagnose shows the cause.",
-                stacklevel=3,
-            )
+    scaler.run(visit, Progress("calibrate"))
+    if not records:
+        raise ValueError(
+            "net has nothing to examine: no dense or convolutional layer of it runs on this batch."
+        )
+    _warn_of_misses([r for r in records.values() if r.note == _NOT_CONVERGED], goal)
+    calibration = Calibration(records.values())
+    adjuster.apply(scaler.adjustments)
+    trainers.forget([*scaler.adjustments])
+    return calibration
 
-    def _look_up(self, embedding: Any, forward: Any, *args: Any) -> Any:
-        self._used.add(embedding.weight)
-        return forward(*args)
 
-    def _visit(self, layer: Layer, forward: Any, *args: Any) -> Any:
-        if layer.block in self.records:
-            return forward(*args)
-        weight = layer.block.weight
-        output, before = self._run(layer, forward, args)
-        after, factor, note = before, 1.0, ""
-        if weight.grad_req == "null":
-            note = "frozen"
-        elif weight in self._used:
-            note = "shared with an earlier layer"
-        else:
-            for _ in range(self._goal.max_steps):
-                if self._goal.is_met(after) or after == 0:
-                    break
-                factor *= math.sqrt(self._goal.target / after)
-                self._rescale(layer, factor)
-                output, after = self._run(layer, forward, args)
-            note = "" if self._goal.is_met(after) else _NOT_CONVERGED
-        self._used.add(weight)
-        self.records[layer.block] = Rescaling(layer.name, before, after, factor, note)
-        self._show_progress()
-        return output
+def _reasons_to_leave(net: Description) -> Callable[[Layer], str]:
+    trained_norms = [
+        op.inputs[0]
+        for op in net.flow.graph.operations
+        if any(_has_learned(p) for p in _statistics(net, op))
+    ]
+    before_trained_norm = net.flow.ancestors(*trained_norms)
 
-    def _run(self, layer: Layer, forward: Any, args: tuple[Any, ...]) -> tuple[Any, float]:
-        signals = []
+    def reason(layer: Layer) -> str:
+        if layer.net_input in net.cut_off or any(map(parameters.is_frozen, layer.weights)):
+            return "frozen"
+        if any(map(trainers.is_on_server, layer.weights)):
+            return "held by a distributed kvstore"
+        if layer.net_input in before_trained_norm:
+            return "before a BatchNorm with learned statistics"
+        if layer.is_only_gates or (layer.gates and layer.axes is None):
+            return "a gate"
+        return ""
 
-        def visit(net_input: Any) -> Any:
-            table = layer.table(net_input, self._trial.batch)
-            signals.append(summaries.signal_variance(layer.transform(table)))
-            return net_input
+    return reason
 
-        output = watching.through_net_input(layer.block, forward, args, visit)
-        if not math.isfinite(signals[0]):
-            raise ValueError(
-                f"The net input of '{layer.name}' has variance {signals[0]}, so no weight was "
-                "changed. gluon_init.diagnose shows whether the batch or the weights are at fault."
-            )
-        return output, signals[0]
 
-    def _rescale(self, layer: Layer, factor: float) -> None:
-        weight = layer.block.weight
-        if weight not in self.originals:
-            self.originals[weight] = parameters.values(weight)
-        scaled = self.originals[weight].astype(np.float64)
-        layer.transform(scaled.T)[...] *= factor
-        parameters.assign(weight, scaled)
+def _statistics(net: Description, op: Any) -> list[Any]:
+    found = (parameter for value in op.inputs[3:] for parameter in net.flow.origins(value))
+    return [parameter for parameter in found if net.roles.get(parameter) == "statistic"]
 
-    def _show_progress(self) -> None:
-        if time.monotonic() - self._start > _SECONDS_BEFORE_PROGRESS:
-            self._showing_progress = True
-            done = f"\rcalibrate: layer {len(self.records)} of {len(self._layers)}"
-            print(done, end="", file=sys.stderr, flush=True)
 
-    def _end_progress(self) -> None:
-        if self._showing_progress:
-            print(file=sys.stderr)
+def _has_learned(statistic: Any) -> bool:
+    values = parameters.values(statistic)
+    return not ((values == 0).all() or (values == 1).all())
+
+
+def _rescale(scaler: Scaler, layer: Layer, goal: _Goal, name: str, note: str) -> Rescaling:
+    found = scaler.spread_of(layer)
+    before, factor = found.signal, 1.0
+    for _ in range(0 if note else goal.max_steps):
+        if goal.is_met(found.signal) or found.is_rounding_noise:
+            break
+        step, earlier = math.sqrt(goal.target / found.signal), found
+        scaler.rescale(layer, step)
+        found = scaler.spread_of(layer)
+        if abs(found.signal / earlier.signal - 1) < _NO_EFFECT * min(abs(step - 1), 1):
+            scaler.rescale(layer, 1 / step)
+            note = "its weight is normalized before use"
+            break
+        factor *= step
+    if not note and not goal.is_met(found.signal):
+        note = _NOT_CONVERGED
+    return Rescaling(name, before, found.signal, factor, note)
+
+
+def _warn_of_misses(missed: list[Rescaling], goal: _Goal) -> None:
+    if missed:
+        others = f" Nor did {len(missed) - 1} later layers." if len(missed) > 1 else ""
+        warn(
+            f"'{missed[0].name}' did not converge: its signal variance is {missed[0].after:.3g}, "
+            f"not {goal.target:g}.{others} Scaling cannot help zero weights or a constant input; "
+            "gluon_init.diagnose shows the cause."
+        )

@@ -1,51 +1,86 @@
+"""``diagnose``: measure one pass, and judge it."""
+
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import mxnet as mx
 
-from .._mx import structure
+from .._graph.description import Description
 from . import verdict
-from .measuring import measure
-from .records import Call, LayerRecord
+from .figures import LayerRecord
+from .measuring import Measured, measure
 from .report import Report
-from .trial import trial
+from .trial import Trial
 
 
-def diagnose(net: mx.gluon.Block, *inputs: Any) -> Report:
-    """Tell from one batch, without labels, whether a net's scale will let it train.
+def diagnose(net: mx.gluon.Block, *inputs: Any, train_mode: bool = True, **keywords: Any) -> Report:
+    """Tell from one batch, without labels, whether a net's start will let it train.
 
-    The batch runs forward and backward as in the first training step. Apart from finishing a
-    deferred initialization, this leaves the net as it was.
+    The batch runs forward and backward as in the first training step. The net's structure is
+    read from the operators that run, so it makes no difference whether the net is written with
+    blocks or with functions, is hybridized, or was imported.
+
+    Apart from finishing a deferred initialization, this leaves the net and your random streams
+    as they were, even if it fails or is interrupted. Your own hooks do see the pass, on another
+    thread.
 
     Parameters
     ----------
-    inputs
-        One batch, as ``net`` takes it, in NumPy or MXNet arrays.
+    net
+        An initialized block.
+    inputs, keywords
+        One batch of real data, as ``net`` takes it, in NumPy or MXNet arrays. Use 32 samples or
+        more. They lie along the first axis, unless a recurrent layer takes that axis for time.
+    train_mode
+        If false, the net runs as it does for a prediction: without dropout, and with BatchNorm's
+        running statistics. Use this for a detector that needs targets while it trains.
+
+    Returns
+    -------
+    Report
+        The problems that were found, each with a fix, and the figures of each layer.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If the net is not initialized, the batch does not suit it or has fewer than two samples,
+        or the net returns no arrays.
 
     Examples
     --------
     >>> net = nn.HybridSequential()
-    >>> net.add(*(nn.Dense(20, activation="tanh") for _ in range(10)))
+    >>> net.add(*(nn.Dense(20, activation="tanh") for _ in range(30)))
     >>> net.initialize()
     >>> report = diagnose(net, np.random.randn(64, 20))
     >>> report.ok, report.problems[0].kind
     (False, 'vanishing')
     """
-    with trial(net, inputs) as prepared:
-        calls, outputs = measure(net, prepared)
-        problems = verdict.problems(calls, outputs, prepared)
-    by_block = defaultdict(list)
-    for call in calls:
-        by_block[call.layer.block].append(call)
-    examined = {p for block in by_block for p in structure.own_parameters(block).values()}
-    unexamined = [name for p, name in prepared.parameter_names.items() if p not in examined]
-    return Report(list(map(_record, by_block.values())), problems, unexamined)
+    trial = Trial(net, inputs, keywords, train_mode)
+    return trial.study(partial(_report, trial))
 
 
-def _record(calls: list[Call]) -> LayerRecord:
+def _report(trial: Trial, net: Description) -> Report:
+    layers, checkpoints = measure(trial, net)
+    problems, cautions = verdict.judge(trial, net, layers, checkpoints)
+    calls = defaultdict(list)
+    for measured in layers:
+        calls[measured.layer.operation.block, measured.layer.weights].append(measured)
+    shown = [found for found in calls.values() if found[0].layer.kind != "embedding"]
+    return Report(
+        list(map(_record, shown or calls.values())),
+        problems,
+        [name for parameter, name in trial.names.items() if parameter not in net.roles],
+        list(net.unknown_operators),
+        net.depth,
+        cautions,
+    )
+
+
+def _record(calls: list[Measured]) -> LayerRecord:
     """A layer's first call; a cell's last, when its state has seen the whole sequence."""
     shown = calls[-1] if calls[0].layer.is_recurrent else calls[0]
     return replace(shown.record, calls=len(calls))

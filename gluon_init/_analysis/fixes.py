@@ -2,97 +2,155 @@
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import re
-from fnmatch import fnmatchcase
+from typing import Any, Collection, NamedTuple
 
 import mxnet as mx
 
-from .._initializers import naming
-from .._mx import arrays, layers
-from .layer import Layer
+from .._graph.description import Description
+from .._graph.layers import Layer
+from .._mx import arrays, parameters
+from .._planning import reading
+from .._planning.precedence import is_set_on_purpose
+from .faults import Fault
 from .trial import Trial
 
-# Of the four repairs tried on the benchmark's tuning nets, this made the most nets train: well
-# under 1, it keeps tanh and sigmoid nearly linear and a sum of many branches small.
-_TARGET = 0.2
-_ORTHOGONAL = "gluon_init.FanIn(distribution='orthogonal')"
-
-CLIP = "x = x.clip(1e-12, float('inf'))  # in your forward pass, before a log, root or division"
+_NAMES_IN_A_MESSAGE = 3
 
 
-def redraw(trial: Trial) -> str:
-    """Orthogonal weights, zero biases and gates to suit the depth, scaled on the batch."""
-    affine = [layer for layer in trial.layers if not layer.is_recurrent]
-    frozen = any(
-        parameter.grad_req == "null" and naming.is_weight(name)
-        for parameter, name in trial.parameter_names.items()
-    )
-    if frozen or any(map(layers.has_flat_parameter, trial.blocks)):
-        lines = [
-            "for name, p in net.collect_params().items():",
-            "    if name.endswith('weight') and p.grad_req != 'null':",
-            f"        p.initialize({_ORTHOGONAL}, p.list_ctx(), force_reinit=True)",
-        ]
+class Fix(NamedTuple):
+    code: str
+    lead: str = "Fix"
+
+
+CLIP = Fix(
+    "# In your forward pass, before each log, root or division:\n"
+    "#     x = x.clip(1e-12, float('inf'))"
+)
+
+
+def redraw(trial: Trial, net: Description, fault: Fault) -> Fix:
+    """A call to ``auto_initialize`` for the part at fault."""
+    slots = [slot for slot in reading.read(trial.net, takes_flat_rnns=True) if not slot.is_constant]
+    on_purpose = {slot.parameter for slot in slots if is_set_on_purpose(slot)}
+    every = {slot.parameter for slot in slots}
+    part = _part_at_fault(net, fault, every)
+    named = part if fault.is_isolated else on_purpose.intersection(fault.insisted)
+    keys = _globs([trial.names[p] for p in trial.names if p in named], trial.names.values())
+    if part.issuperset(every.intersection(net.roles)) and not fault.is_isolated:
+        rules, what = dict.fromkeys(keys, "auto"), "the whole net"
     else:
-        ctx = f", ctx={_named(trial.contexts)}" if _is_elsewhere(trial) else ""
-        rules = (f"    {rule}," for rule in _rules(trial, affine))
-        lines = [f"gluon_init.initialize(net, force_reinit=True{ctx}, rules={{", *rules, "})"]
-    if affine:
-        batch = "batch" if len(trial.batch.given) == 1 else "*batch"
-        lines.append(f"gluon_init.calibrate(net, {batch}, target={_TARGET})")
-    return "\n".join(lines)
+        keys += _keys_for(trial, part - named, part | (trial.names.keys() - every), on_purpose)
+        rules, what = {**dict.fromkeys(keys, "auto"), "*": "keep"}, f"only {_listed(keys)}"
+    if any(parameters.is_frozen(w) for layer in net.layers for w in layer.weights if w in part):
+        what += ", except what is frozen"
+    options = ["force_reinit=True", *[f"rules={rules!r}"] * bool(rules)]
+    arguments = ", ".join(["net", *_batch_arguments(trial), *options])
+    return Fix(f"gluon_init.auto_initialize({arguments})", f"Fix, which redraws {what}")
 
 
-def standardize(trial: Trial, layer: Layer) -> str:
-    axis = layers.unit_axis(layer.block)
-    lines = [f"standardize = gluon_init.Standardize({'' if axis == -1 else f'axis={axis}'})"]
-    if (dtype := arrays.dtype_name(trial.batch.dtype)) != "float32":
-        lines.append(f"standardize.cast({dtype!r})")
-    if _is_elsewhere(trial):
-        lines.append(f"standardize.initialize(None, {_named(trial.contexts)})")
-    if len(trial.batch.given) > 1:
-        lines.append("# Fit it on that input's training data, and apply it in your forward pass.")
-    else:
-        hybrid = "Hybrid" if isinstance(trial.blocks[0], mx.gluon.HybridBlock) else ""
-        lines.append(f"inner, net = net, mx.gluon.nn.{hybrid}Sequential()")
-        lines.append("net.add(standardize.fit(batch), inner)  # better: fit on all training data")
-    return "\n".join(lines)
-
-
-def fill_gaps(trial: Trial, index: int) -> str:
-    target = "batch" if len(trial.batch.given) == 1 else f"batch[{index}]"
-    source = f"{target}.asnumpy()" if arrays.is_array(trial.batch.given[index]) else target
-    return f"{target}[:] = np.nan_to_num({source}, posinf=0, neginf=0)  # or drop those rows"
-
-
-def _rules(trial: Trial, affine: list[Layer]) -> list[str]:
-    biases = {
-        trial.parameter_names[layer.block.bias]: layer.is_highway
-        for layer in affine
-        if layer.block.bias is not None
+def _part_at_fault(net: Description, fault: Fault, every: set[Any]) -> set[Any]:
+    """What comes after a redrawn layer goes with it, since it would get unfamiliar input."""
+    if fault.is_isolated:
+        return set(fault.insisted)
+    if fault.since is None:
+        return every
+    flow = net.flow
+    own = {*fault.since.layer.weights, *fault.insisted}
+    later = flow.descendants([value for value, (p, _) in flow.graph.parameters.items() if p in own])
+    return own | {
+        parameter
+        for op in flow.graph.operations
+        if op.outputs[0] in later
+        for value in op.inputs
+        for parameter in flow.origins(value)
     }
-    gates = f"gluon_init.HighwayBias.for_depth({sum(biases.values())})"
-    rules = [f"{key!r}: {gates}" for key in _gate_keys(biases)]
-    if any(name.endswith(".bias") and not is_gate for name, is_gate in biases.items()):
-        rules.append("'*.bias': 'zeros'")
-    return [*rules, f"'*': {_ORTHOGONAL}"]
 
 
-def _gate_keys(biases: dict[str, bool]) -> list[str]:
-    """One glob for each stack of highway layers, unless it would catch another layer."""
-    others = [name for name, is_gate in biases.items() if not is_gate]
+def _keys_for(trial: Trial, wanted: set[Any], allowed: set[Any], on_purpose: set[Any]) -> list[str]:
+    """The largest blocks that hold only allowed parameters; failing that, the parameters."""
+    mixed = {
+        block for p, name in trial.names.items() if p not in allowed for block in _blocks(name)
+    }
+    keys, named = [], []
+    for parameter, name in trial.names.items():
+        if parameter not in wanted:
+            continue
+        if whole := [block for block in _blocks(name) if block not in mixed]:
+            keys.append(glob.escape(whole[0]))
+        elif parameter not in on_purpose:  # naming it would override its layer's initializer
+            named.append(name)
+    return [*dict.fromkeys(keys), *_globs(named, trial.names.values())]
+
+
+def _blocks(name: str) -> list[str]:
+    """The names of the blocks that a parameter lies in, from the outermost."""
+    return [name[: dot.start()] for dot in re.finditer(r"\.", name)]
+
+
+def _globs(names: list[str], all_names: Collection[str]) -> list[str]:
+    """One glob for names that differ only in their numbers, unless it would catch another."""
+    others = set(all_names).difference(names)
+    families: dict[str, list[str]] = {}
+    for name in names:
+        families.setdefault(re.sub(r"\d+(?=.*\D)", "*", glob.escape(name)), []).append(name)
     keys = []
-    for name in (name for name, is_gate in biases.items() if is_gate):
-        stack = re.sub(r"\d+(\D*)$", r"*\1", glob.escape(name))
-        safe = not any(fnmatchcase(other, stack) for other in others)
-        keys.append(stack if safe else glob.escape(name))
-    return list(dict.fromkeys(keys))
+    for pattern, members in families.items():
+        is_safe = len(members) > 1 and not fnmatch.filter(others, pattern)
+        keys += [pattern] if is_safe else map(glob.escape, members)
+    return keys
 
 
-def _is_elsewhere(trial: Trial) -> bool:
-    return trial.contexts != [mx.current_context()]
+def _listed(keys: list[str]) -> str:
+    more = len(keys) - _NAMES_IN_A_MESSAGE
+    return ", ".join(map(repr, keys[:_NAMES_IN_A_MESSAGE])) + (f" and {more} more" * (more > 0))
 
 
-def _named(contexts: list[object]) -> str:
-    return f"[{', '.join(f'mx.{context}' for context in contexts)}]"
+def _batch_arguments(trial: Trial) -> list[str]:
+    batch = trial.batch()
+    arguments = {
+        "batch": len(batch.inputs) == 1,
+        "*batch": len(batch.inputs) > 1,
+        "**keywords": bool(batch.keywords),
+        "train_mode=False": not trial.training,
+    }
+    return [argument for argument, applies in arguments.items() if applies]
+
+
+def standardize(trial: Trial, net: Description, layer: Layer) -> Fix:
+    batch, graph = trial.batch(), net.flow.graph
+    shape = graph.shapes[graph.inputs[0]]
+    has_channels = "convolution" in layer.kind and shape == graph.shapes[layer.input]
+    lines = [f"standardize = gluon_init.Standardize({f'axis={layer.unit_axis}' * has_channels})"]
+    if (dtype := arrays.dtype_name(batch.dtype)) != "float32":
+        lines.append(f"standardize.cast({dtype!r})")
+    if (contexts := parameters.contexts(layer.weights[0])) != [mx.current_context()]:
+        named = ", ".join(f"mx.{context}" for context in contexts)
+        lines.append(f"standardize.initialize(None, [{named}])")
+    if len(graph.inputs) > 1 or len(batch.inputs) != 1:
+        lines.append("# Fit it on that input's training data, and apply it in your forward pass.")
+        return Fix("\n".join(lines))
+    if len(shape) == 1:
+        is_mxnet = arrays.is_array(batch.inputs[0])
+        lines.append(f"batch = {'batch' if is_mxnet else 'np.asarray(batch)'}.reshape((-1, 1))")
+    hybrid = "Hybrid" if isinstance(trial.net, mx.gluon.HybridBlock) else ""
+    lines.append(f"inner, net = net, mx.gluon.nn.{hybrid}Sequential()")
+    lines.append("net.add(standardize.fit(batch), inner)  # better: fit on all training data")
+    return Fix("\n".join(lines))
+
+
+def fill_gaps(trial: Trial, place: int | str, given: Any) -> Fix:
+    """``place`` is an input's position, or its keyword."""
+    has_several = len(trial.batch().inputs) > 1
+    target = f"batch[{place}]" if has_several else "batch"
+    target = f"keywords[{place!r}]" if isinstance(place, str) else target
+    if arrays.is_array(given):
+        line = f"{target}[:] = np.nan_to_num({target}.asnumpy(), posinf=0, neginf=0)"
+    elif arrays.flatten(given):
+        return Fix(f"# Drop or fill the NaN and inf in the arrays of {target}.")
+    else:
+        line = f"{target} = np.nan_to_num(np.array({target}, float), posinf=0, neginf=0)"
+    as_list = "batch = list(batch)\n" if has_several else ""
+    return Fix(f"{as_list}{line}  # or drop those rows")

@@ -1,157 +1,227 @@
-"""One forward and backward pass, summarised layer by layer."""
+"""Run the recorded pass forward and backward, and summarise it layer by layer."""
 
 from __future__ import annotations
 
+import contextlib
 import math
-from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 import mxnet as mx
 import numpy as np
-from mxnet.gluon import nn
 
-from .._mx import arrays, layers, watching
-from . import summaries
-from .batch import Batch
-from .layer import Layer
-from .records import Call, Gate, LayerRecord
-from .trial import NOTHING_TO_EXAMINE, Trial
+from .._graph.cells import cell_kind
+from .._graph.description import Description
+from .._graph.flow import kind
+from .._graph.layers import Layer
+from .._mx import layers as blocks
+from .._mx.graph import Operation, Value
+from .._mx.replay import Probes, Replay
+from ..variance import _normal_within
+from . import spread, twins
+from .checkpoints import Checkpoints, Visits, measured_layers
+from .figures import STEEP_WITHIN, Gate, LayerRecord
+from .trial import Trial
 
-
-def measure(net: Any, trial: Trial) -> tuple[list[Call], list[Any]]:
-    """Returns the layers' calls, in order, and the net's outputs."""
-    watcher = _Watcher(trial.batch)
-    with ExitStack() as stack:
-        stack.enter_context(np.errstate(all="ignore"))  # overflow is a finding, not a warning
-        for layer in trial.layers:
-            watch = watcher.recurrent if layer.is_recurrent else watcher.affine
-            stack.enter_context(watching.intercepted(layer.block, partial(watch, layer)))
-        for block in trial.blocks:
-            if watch_other := watcher.for_other(block):
-                stack.enter_context(watching.intercepted(block, watch_other))
-        with mx.autograd.record():
-            outputs = arrays.flatten(net(*trial.batch.inputs))
-            if not watcher.calls:
-                raise ValueError(NOTHING_TO_EXAMINE)
-            gradients = watcher.gradients.send_back(outputs)
-        output_size = sum(output.size for output in outputs)
-        for call in reversed(watcher.calls):
-            table = call.layer.transform(call.layer.table(gradients.pop(), trial.batch))
-            squared_norm = summaries.mean_square(table) * table.size
-            call.record.gradient = math.sqrt(squared_norm / output_size)
-            call.twins_that_stay = summaries.twins_that_stay(table, call.twins)
-    return watcher.calls, outputs
+_ROWS_FOR_PREDICTION = 2048
+_KINDS = {"dense": "Dense", "embedding": "Embedding", "rnn": "RNN", "gru": "GRU", "lstm": "LSTM"}
 
 
-class _Watcher:
-    def __init__(self, batch: Batch) -> None:
-        self.calls: list[Call] = []
-        self.gradients = watching.Gradients()
-        self._batch = batch
-        self._embedded = False
-        # The latest net input, as it stands after any norm or dropout, until an activation.
-        self._latest: Any = None
+@dataclass(eq=False)
+class Measured:
+    """One call of a layer: its record, and what else the verdict needs."""
 
-    def affine(self, layer: Layer, forward: Any, *args: Any) -> Any:
-        def visit(net_input: Any) -> Any:
-            self._latest = self._measured(layer, args[0], net_input)
-            return self._latest
+    layer: Layer
+    value: Value  # what was measured: the net input, or a cell's output
+    record: LayerRecord
+    twins: list[list[int]] = field(default_factory=list)
+    inseparable: int = 0  # twins that get the same gradient
+    is_zero: bool = False  # its weights are
+    # How much noise as large as this layer's signal moves the outputs, against their own signal.
+    sensitivity: float = 0
 
-        return watching.through_net_input(layer.block, forward, args, visit)
+    @property
+    def name(self) -> str:
+        return self.record.name
 
-    def recurrent(self, layer: Layer, forward: Any, *args: Any) -> Any:
-        result = forward(*args)
-        output = arrays.flatten(result)[0]
-        tapped = self._measured(layer, args[0], output)
-        if result is output:
-            return tapped
-        # A cell's output is also its first state.
-        return tapped, [tapped if state is output else state for state in result[1]]
 
-    def for_other(self, block: Any) -> Any:
-        if layers.is_embedding(block):
-            return self._embedding
-        keeps_units = layers.activation_name(block) or layers.is_norm_or_dropout(block)
-        return partial(self._follow, block) if keeps_units else None
+def measure(trial: Trial, net: Description) -> tuple[list[Measured], Checkpoints]:
+    """Each call of a layer as in training, embeddings too, and the signal without dropout."""
+    return trial.replaying(net, _Measurer(trial, net).run)
 
-    def _follow(self, block: Any, forward: Any, x: Any, *rest: Any) -> Any:
-        """Follow the latest net input through norms and dropout to its activation."""
-        output = forward(x, *rest)
-        if x is self._latest and self.calls[-1].record.activation is None:
-            call, self._latest = self.calls[-1], output
-            if activation := layers.activation_name(block):
-                # A ReLU's output shows the dead units too, even if a norm is fused with it.
-                table = call.layer.table(output if activation == "relu" else x, self._batch)
-                _note_activation(call.record, table, activation)
-        return output
 
-    def _embedding(self, forward: Any, *args: Any) -> Any:
-        self._embedded = True
-        return forward(*args)
+class _Measurer:
+    def __init__(self, trial: Trial, net: Description) -> None:
+        self._trial, self._net, self._shapes = trial, net, net.flow.shapes
+        self._checkpoints = Checkpoints(net)
+        self._probes = Probes()
+        self._measured: dict[Layer, Measured] = {}
+        self._twins: dict[Value, list[list[int]]] = {}  # by weight
+        self._input_norms: dict[Layer, Any] = {}
+        self._replay: Replay
 
-    def _measured(self, layer: Layer, layer_input: Any, net_input: Any) -> Any:
-        table = layer.table(net_input, self._batch)
-        self._latest = None
-        if len(table) < 2:
-            return net_input  # a learned constant, say, which has no signal to measure
-        x = layer.table(layer_input, self._batch)
-        call = Call(
-            layer,
-            _record(layer, table),
-            summaries.signal_variance(x),
-            summaries.mean_square(x),
-            summaries.sketch(x),
-            self._is_data(layer_input, x),
+    def run(self) -> tuple[list[Measured], Checkpoints]:
+        net, graph = self._net, self._net.flow.graph
+        self._replay = Replay(graph, net.flow.data)
+        self._forward(self._visits(), lambda op: not net.reached.isdisjoint(op.outputs))
+        self._backward()
+        # Dropout's noise differs between samples, and would pass for signal.
+        if noisy := {op for op in graph.operations if _is_noisy(op)}:
+            self._replay, self._checkpoints = Replay(graph, net.flow.data, noisy), Checkpoints(net)
+            self._probes = Probes()  # frees their memory
+            self._forward(self._checkpoints.visits(), lambda op: False)
+        return list(self._measured.values()), self._checkpoints
+
+    def _forward(self, visits: Visits, records: Callable[[Operation], bool]) -> None:
+        def look_at(value: Value) -> None:
+            values = self._replay[value].asnumpy()
+            for visit in visits[value]:
+                visit(values)
+
+        for value in filter(visits.__contains__, self._net.flow.graph.inputs):
+            look_at(value)
+        for op in self._replay.steps(self._net.outputs, records):
+            for value in filter(visits.__contains__, op.outputs):
+                look_at(value)
+
+    def _visits(self) -> Visits:
+        visits = self._checkpoints.visits()
+        for layer, value in measured_layers(self._net).items():
+            visits[value].append(partial(self._at_layer, layer, value))
+            if layer.activation and not layer.in_cell:
+                visits[layer.activation.input].append(partial(self._at_activation, layer))
+            if layer.kind == "dense" and not layer.in_cell:
+                visits[layer.input].append(partial(self._note_input_norms, layer))
+            if layer.is_fused_rnn and value in self._net.reached and layer.input in visits:
+                visits[layer.input].append(partial(self._tap, layer.input))
+        return visits
+
+    def _tap(self, value: Value, _: Any = None) -> None:
+        if value not in self._probes.values:
+            self._replay[value] = self._probes.tap(value, self._replay[value])
+
+    def _note_input_norms(self, layer: Layer, values: Any) -> None:
+        if layer.unit_axis == len(self._shapes[layer.net_input]) - 1:
+            rows = values.reshape(-1, self._shapes[layer.weight][layer.weight_axes[0]])
+            rows = rows[:: 1 + len(rows) // _ROWS_FOR_PREDICTION]
+            self._input_norms[layer] = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
+
+    def _at_layer(self, layer: Layer, value: Value, values: Any) -> None:
+        net, found = self._net, self._checkpoints.spreads[value]
+        whole = spread.table(net, value, values, layer.unit_axis)
+        table = whole[..., layer.transform_units, :]
+        record = LayerRecord(
+            self._trial.name_of(layer),
+            self._kind(layer),
+            found.variance,
+            found.signal,
+            spread.share_within(table, 2),
+            spread.percentiles(table),
+            gate=_gate(layer, whole) if layer.is_highway else None,
         )
-        if not layer.is_recurrent:
-            _note_weights(call, x)
-        self.calls.append(call)
-        return self.gradients.tap(net_input)
+        measured = self._measured[layer] = Measured(layer, value, record)
+        if layer.kind != "embedding" and not layer.is_recurrent:
+            self._measure_weights(measured)
+        # The gradient at an output is known, and a probe there could take much memory.
+        is_final = value in net.outputs and not net.flow.consumers(value)
+        if value in net.reached and not is_final:
+            self._tap(value)
 
-    def _is_data(self, layer_input: Any, x: Any) -> bool:
-        """Whether a layer's input is data to standardise: not looked up by ids, and not 0/1."""
-        direct = any(layer_input is array for array in self._batch.arrays)
-        if (self.calls and not direct) or (np.isin(x, (0, 1)).all() and np.ptp(x, axis=0).any()):
-            return False
-        if direct:
-            return True
-        if all(summaries.is_whole(array.asnumpy()) for array in self._batch.arrays):
-            return summaries.is_whole(x) and not self._embedded
-        # Joined to embeddings, which start small, data shows only when it is large.
-        return not self._embedded or summaries.mean_square(x) > 1
+    def _measure_weights(self, measured: Measured) -> None:
+        layer, record = measured.layer, measured.record
+        weight = self._replay[layer.weight]
+        units = range(self._shapes[layer.net_input][layer.unit_axis])
+        bias = np.zeros(len(units))
+        if layer.bias is not None and math.prod(self._shapes[layer.bias]) == len(units):
+            bias = self._replay[layer.bias].asnumpy().ravel()
+        if layer.weight not in self._twins:
+            self._twins[layer.weight] = twins.find(layer, weight, bias)
+        transform = units[layer.transform_units]
+        for group in self._twins[layer.weight]:
+            members = [transform.index(unit) for unit in group if unit in transform]
+            measured.twins += [members] if len(members) > 1 else []
+        record.duplicates = sum(len(group) - 1 for group in measured.twins)
+        measured.is_zero = not record.signal_variance and not _mean_square(weight)
+        if layer in self._input_norms:
+            if layer.is_highway:
+                out_axis = layer.weight_axes[1]
+                weight = mx.nd.slice_axis(weight, out_axis, transform.start, transform.stop)
+            variances = _mean_square(weight) * self._input_norms.pop(layer)
+            variances += spread.mean_square(bias[layer.transform_units])
+            record.predicted_within_two = float(_normal_within(variances, 2).mean())
+
+    def _at_activation(self, layer: Layer, values: Any) -> None:
+        assert layer.activation
+        name, value, _ = layer.activation
+        record = self._measured[layer].record
+        record.activation = name
+        has_its_axes = values.ndim == len(self._shapes[layer.net_input])
+        table = spread.table(self._net, value, values, layer.unit_axis if has_its_axes else None)
+        if name == "relu":
+            record.dead = float(np.mean(table.max(axis=spread.NOT_UNITS) <= 0))
+        elif name in STEEP_WITHIN and not layer.is_only_gates:
+            record.saturated = 1 - spread.share_within(table, STEEP_WITHIN[name])
+
+    def _backward(self) -> None:
+        net, spreads = self._net, self._checkpoints.spreads
+        tapped = net.flow.descendants(self._probes.values)
+        outputs = [self._replay[v] for v in net.outputs if v in net.reached and v in tapped]
+        sizes = {value: math.prod(self._shapes[value]) for value in net.outputs}
+        size = sum(sizes.values())
+        signal = sum(spreads[value].signal * sizes[value] for value in sizes if value in spreads)
+        gradients = None
+        # Some operators, as in a detector's last steps, have no gradient at all.
+        with contextlib.suppress(mx.MXNetError):
+            gradients = self._probes.send_back(outputs, self._trial.training)
+        for layer, measured in self._measured.items():
+            if gradients is None or layer.operation.paused:
+                continue
+            value, record = measured.value, measured.record
+            squares = float(math.prod(self._shapes[value]) * (value in net.reached))
+            if value in gradients:
+                table = spread.table(net, value, gradients[value].asnumpy(), layer.unit_axis)
+                table = table[..., layer.transform_units, :]
+                squares = sum(map(spread.sum_of_squares, spread.pieces(table)))
+                measured.inseparable = twins.count_inseparable(table, measured.twins)
+            record.gradient = math.sqrt(squares / size)
+            if layer.is_fused_rnn and layer.input in gradients:
+                # Only its input's gradient has come back through time.
+                value, squares = (
+                    layer.input,
+                    spread.sum_of_squares(gradients[layer.input].asnumpy()),
+                )
+            if signal:
+                measured.sensitivity = math.sqrt(squares * spreads[value].signal / signal)
+
+    def _kind(self, layer: Layer) -> str:
+        block = layer.operation.block
+        if blocks.is_affine(block) or blocks.is_recurrent(block):
+            return type(block).__name__
+        if layer.reads_state and layer.partner is not None:
+            return f"{_KINDS[cell_kind(self._net.flow, layer)]}Cell"
+        dimensions = len(self._shapes[layer.net_input]) - 2
+        suffix = "Transpose" if layer.kind == "transposed_convolution" else ""
+        return _KINDS.get(layer.kind, f"Conv{dimensions}D{suffix}")
 
 
-def _record(layer: Layer, table: Any) -> LayerRecord:
-    transform = layer.transform(table)
-    record = LayerRecord(
-        layer.name,
-        type(layer.block).__name__,
-        float(transform.var()),
-        summaries.signal_variance(transform),
-        summaries.share_within(transform, 2),
-        summaries.percentiles(transform),
-    )
-    _note_activation(record, transform, layer.activation)
-    if layer.is_highway:
-        gates = table[..., transform.shape[-1] :]
-        signal = summaries.signal_variance(gates)
-        record.gate = Gate(float(gates.var()), signal, summaries.mean_opening(gates))
-    return record
+def _is_noisy(op: Operation) -> bool:
+    return op.training and kind(op) in ("dropout", "rnn") and op.setting("p", 0) > 0
 
 
-def _note_activation(record: LayerRecord, table: Any, activation: str | None) -> None:
-    record.activation = activation
-    record.saturated = summaries.saturated_share(table, activation)
-    record.dead = summaries.dead_share(table, activation)
+def _gate(layer: Layer, table: Any) -> Gate:
+    gate = layer.gates[0]
+    values = table[..., gate.units, :]
+    found = spread.spread_of(values)
+    sign = 1 if gate.keeps_when_open else -1
+    opening = float(np.mean(1 / (1 + np.exp(sign * values.astype(np.float64)))))
+    return Gate(found.variance, found.signal, opening)
 
 
-def _note_weights(call: Call, x: Any) -> None:
-    layer = call.layer
-    rows, biases = layer.incoming()
-    call.weights_are_uniform = bool(rows.min() == rows.max())
-    rows, biases = layer.transform(rows.T).T, layer.transform(biases)
-    call.twins = summaries.twins(rows, biases, layers.groups(layer.block))
-    call.record.duplicates = sum(len(units) - 1 for units in call.twins)
-    if isinstance(layer.block, nn.Dense):
-        call.record.predicted_within_two = summaries.predicted_within_two(x, rows, biases)
+def _mean_square(weight: Any) -> float:
+    """Without a copy of the whole weight."""
+    if weight.stype != "default":
+        weight = weight.tostype("default")
+    step = max(1, spread.VALUES_AT_ONCE * len(weight) // weight.size)
+    parts = (weight[start : start + step].asnumpy() for start in range(0, len(weight), step))
+    return float(sum(map(spread.sum_of_squares, parts)) / weight.size)

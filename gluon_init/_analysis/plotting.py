@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .records import LayerRecord, Problem
-from .summaries import STEEP_WITHIN
+from .figures import STEEP_WITHIN, LayerRecord, Problem
 
 try:
     import matplotlib.pyplot as plt

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any, List
 
 import numpy as np
 
 from .. import _tables
-from .records import LayerRecord, Problem
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from .figures import LayerRecord, Problem
 
 _HEADER = (
     *("layer", "activation", "variance", "signal", "|u|≤2", "predicted", "saturated", "dead"),
@@ -24,18 +21,43 @@ _NAMES_SHOWN = 6
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """``layers`` in execution order, ``problems``, and the names of ``unexamined`` parameters."""
+    """What :func:`diagnose` found. It prints as text, and as HTML in a notebook.
 
-    layers: list[LayerRecord]
-    problems: list[Problem]
-    unexamined: list[str]
+    Attributes
+    ----------
+    layers
+        A :class:`LayerRecord` for each dense, convolutional and recurrent layer, in execution
+        order.
+    problems
+        Each :class:`Problem` that was found: at most one about the data and one about the net.
+    unexamined
+        The names of the parameters that did not run, or whose use was not understood.
+    unknown_operators
+        The operators that ran and are not known to this package. The verdict sees their effect
+        on the signal, but not the layers or activations inside them.
+    depth
+        The number of layers on the longest path from the batch to an output.
+    cautions
+        Remarks on a start that has no problem, but needs care with the optimizer.
+    """
+
+    layers: List[LayerRecord]
+    problems: List[Problem]
+    unexamined: List[str]
+    unknown_operators: List[str] = field(default_factory=list)
+    depth: int = 0
+    cautions: List[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
+        """Whether no problem was found."""
         return not self.problems
 
-    def plot(self) -> Figure:
-        """Draw signal, gradient and net inputs against depth. Needs the ``plots`` extra."""
+    def plot(self) -> Any:
+        """Draw signal, gradient and net inputs against depth. Needs the ``plots`` extra.
+
+        Returns the matplotlib ``Figure``.
+        """
         from .plotting import draw
 
         return draw(self.layers, self.problems)
@@ -51,7 +73,7 @@ class Report:
 
     def _verdict(self) -> str:
         if self.ok:
-            return "OK: no problem found."
+            return "\n".join(["OK: no problem found.", *(f"Caution: {c}" for c in self.cautions)])
         return "\n".join(f"PROBLEM, {p.kind}: {p.message}" for p in self.problems)
 
     def _rows(self) -> _tables.Rows:
@@ -68,6 +90,10 @@ class Report:
             more = len(self.unexamined) - _NAMES_SHOWN
             rest = f" and {more} more, in .unexamined" if more > 0 else ""
             lines.append(f"Not examined: {', '.join(self.unexamined[:_NAMES_SHOWN])}{rest}.")
+        if self.unknown_operators:
+            lines.append(
+                f"Unknown operators, not looked into: {', '.join(self.unknown_operators)}."
+            )
         return "\n".join(lines)
 
 

@@ -1,83 +1,156 @@
-"""Set a net up for one watched training-mode pass, and put it back as it was."""
+"""A net and a batch: record one pass, study it, and leave the net as it was if anything fails."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import contextvars
+import os
+import re
 from functools import partial
-from typing import Any, Iterator
+from typing import Any, Callable, Mapping, TypeVar
 
 import mxnet as mx
+import numpy as np
 
-from .._initializers import naming
-from .._mx import layers, parameters, structure, watching
+from .. import _checks, _undo
+from .._graph.description import Description, describe
+from .._graph.layers import Layer
+from .._mx import layers, modes, parameters, recording, streams, structure
+from .._mx.statistic import Statistic
 from .batch import Batch
-from .layer import Layer
 
-NOTHING_TO_EXAMINE = (
-    "net has nothing to examine: no Dense or convolution layer of it runs on this batch. "
-    "Pass a net built from Gluon's layers; an imported SymbolBlock hides them."
-)
+T = TypeVar("T")
+
+_PASS_SEED = 1  # for dropout, so that the same net and batch give the same figures
 
 
-@dataclass(frozen=True)
 class Trial:
-    batch: Batch
-    contexts: list[Any]
-    blocks: list[Any]
-    layers: list[Layer]
-    parameter_names: dict[Any, str]
+    def __init__(
+        self, net: Any, inputs: tuple[Any, ...], keywords: Mapping[str, Any], train_mode: Any
+    ) -> None:
+        self.net = net
+        self.training = _checks.flag("train_mode", train_mode)
+        self.block_names: dict[Any, str] = {}
+        self.names: dict[Any, str] = {}  # of the parameters
+        self._numpy_modes: dict[Any, bool] = {}
+        self._names_in_block: dict[tuple[Any, Any], str] = {}
+        for place in structure.walk(net):
+            self.block_names.setdefault(place.block, place.name)
+            for name, _, parameter in place.parameters():
+                self.names.setdefault(parameter, name)
+                lineage = set(map(type, (*place.ancestors, place.block)))
+                self._numpy_modes.setdefault(parameter, modes.uses_numpy(lineage))
+                self._names_in_block.setdefault((place.block, parameter), name)
+        self._inputs, self._keywords = inputs, keywords
+        self._numpy_mode = modes.uses_numpy([type(net)])
+        for parameter in self.names:
+            if isinstance(parameter, Statistic):
+                parameter.require_values()
+
+    def batch(self, ctx: Any = None) -> Batch:
+        """The inputs go where the first weight is, and take its dtype."""
+        free = [p for p in self.names if not parameters.is_fixed(p)] or [*self.names]
+        if not free:
+            raise ValueError("net has nothing to examine: it has no parameters. Pass a whole net.")
+        first = next((p for p in free if len(parameters.shape_of(p) or "??") > 1), free[0])
+        has_ids = any(map(layers.is_embedding, self.block_names))
+        ctx = ctx or parameters.contexts(first)[0]
+        return Batch(
+            self._inputs, self._keywords, ctx, first.dtype, "float32" if has_ids else first.dtype
+        )
+
+    def study(self, job: Callable[[Description], T], undo: Callable[[], None] = lambda: None) -> T:
+        """Describe an initialized net and run a job. This finishes a deferred initialization."""
+        for parameter, name in self.names.items():
+            if not parameters.has_contexts(parameter):
+                raise ValueError(
+                    f"net is not initialized: '{name}' has no values. Call "
+                    "gluon_init.initialize(net) or net.initialize() first."
+                )
+        restorers = [undo, _undo.snapshot(self.names), modes.snapshot()]
+
+        def restore() -> None:
+            for restorer in restorers:
+                restorer()
+
+        return _undo.undone_on_error(lambda: job(self._finished_description()), restore)
+
+    def _finished_description(self) -> Description:
+        self.finish([p for p in self.names if parameters.has_values(p)])
+        while True:
+            deferred = filter(parameters.is_deferred, self.names)
+            blank = {parameter: parameters.contexts(parameter) for parameter in deferred}
+            description, shapes = self.record(blank, self.batch())
+            # A bias that waits for its weight's shape comes after the weight.
+            found = sorted(shapes, key=lambda parameter: bool(parameters.known_shape(parameter)))
+            ran = [
+                parameter for parameter in found if parameter in description.flow.parameter_shapes
+            ]
+            if not ran:
+                return description
+            for parameter in found:
+                parameter.shape = shapes[parameter]
+            self.finish(ran)
+
+    def finish(self, deferred: list[Any]) -> None:
+        """Draw on the caller's thread, from the stream that the caller has seeded."""
+        for parameter in filter(parameters.is_deferred, deferred):
+            modes.run_as(self._numpy_modes[parameter], partial(parameters.finish, parameter))
+
+    def record(
+        self, blank: Mapping[Any, list[Any]], batch: Batch
+    ) -> tuple[Description, dict[Any, tuple[int, ...]]]:
+        """Also returns the shapes of the blank parameters, which run with placeholder values."""
+        call = partial(batch.call, self.net)
+        request = recording.Request(
+            self.block_names, self.names, blank, batch.fresh, call, self.training
+        )
+        graph, shapes = _aside(
+            partial(modes.run_as, self._numpy_mode, partial(recording.record, request))
+        )
+        description = describe(graph)
+        _require_layers_and_samples(description)
+        return description, shapes
+
+    def replaying(self, description: Description, job: Callable[[], T]) -> T:
+        def with_its_shapes() -> T:
+            with mx.util.np_shape(description.flow.graph.numpy_mode), mx.util.np_array(False):
+                return job()
+
+        return _aside(with_its_shapes)
+
+    def name_of(self, layer: Layer) -> str:
+        """Its block's name, or else what its weights' names have in common."""
+        block = layer.operation.block
+        names = [self._names_in_block.get((block, w)) or self.names[w] for w in layer.weights]
+        is_whole_block = layers.is_affine(block) or layers.is_recurrent(block)
+        if is_whole_block and (block, layer.weights[0]) in self._names_in_block:
+            return self.block_names[block] or type(block).__name__
+        stem = os.path.commonprefix(names)
+        stem = re.sub(r"[._]?((l0)?[._]?[ih]2h)?[._]?(weight)?$", "", stem)
+        return stem or self.block_names.get(block) or type(block).__name__
 
 
-@contextmanager
-def trial(net: Any, inputs: tuple[Any, ...]) -> Iterator[Trial]:
-    places: dict[Any, structure.Place] = {}
-    names: dict[Any, str] = {}
-    for place in structure.walk(net):
-        places.setdefault(place.block, place)
-        for name, _, parameter in place.parameters():
-            names.setdefault(parameter, name)
-    weighted = [place for block, place in places.items() if _is_weighted(block)]
-    if not weighted:
-        raise ValueError(NOTHING_TO_EXAMINE)
-    _require_initialized(names)
-    example = next(iter(structure.own_parameters(weighted[0].block).values()))
-    contexts = parameters.contexts(example)
-    batch = Batch(inputs, contexts[0], example.dtype, list(places))
+def _aside(job: Callable[[], T]) -> T:
+    """Run a job on a private thread, where it can disturb none of the caller's streams or modes."""
+    ctx = mx.current_context()
 
-    with watching.unhybridized(places), ExitStack() as stack:
-        if any(map(parameters.is_deferred, names)):
-            with parameters.restored(_state(names)), mx.autograd.pause():
-                net(*batch.inputs)
-        stack.enter_context(parameters.restored(_state(names)))
-        for rnn in filter(layers.is_fused_rnn, places):
-            stack.enter_context(watching.intercepted(rnn, partial(batch.follow_rnn, rnn)))
-        yield Trial(batch, contexts, list(places), list(map(Layer.at, weighted)), names)
+    def isolated() -> T:
+        with mx.Context(ctx), np.errstate(all="ignore"):  # overflow is a finding, not a warning
+            return _undo.always_undone(job, modes.snapshot())
+
+    # A notebook finds the cell to print to in the caller's context variables.
+    return streams.run_seeded(_PASS_SEED, partial(contextvars.copy_context().run, isolated))
 
 
-def _is_weighted(block: Any) -> bool:
-    return layers.is_affine(block) or (
-        layers.is_recurrent(block) and bool(structure.own_parameters(block))
-    )
-
-
-def _state(names: dict[Any, str]) -> list[Any]:
-    """The parameters that a forward pass may write to, such as running statistics."""
-    return [
-        parameter
-        for parameter, name in names.items()
-        if parameter.grad_req == "null"
-        and parameters.is_ready(parameter)
-        and not naming.is_weight(name)
-    ]
-
-
-def _require_initialized(names: dict[Any, str]) -> None:
-    for parameter, name in names.items():
-        if isinstance(parameter, parameters.Statistic):
-            parameter.require_values()
-        if not (parameters.is_ready(parameter) or parameters.is_deferred(parameter)):
-            raise ValueError(
-                f"net is not initialized: '{name}' has no values. Call "
-                "gluon_init.initialize(net) or net.initialize() first."
-            )
+def _require_layers_and_samples(description: Description) -> None:
+    if not description.layer_at and not description.layers:
+        raise ValueError(
+            "net has nothing to examine: none of its weights is applied to this batch. Pass a net "
+            "with a dense, convolutional, recurrent or embedding layer."
+        )
+    graph = description.flow.graph
+    if description.samples[graph.inputs[0]].count < 2:
+        raise ValueError(
+            f"The batch has shape {graph.shapes[graph.inputs[0]]}. Signal is measured across "
+            "samples, so pass at least 2 rows, and better 32 or more."
+        )

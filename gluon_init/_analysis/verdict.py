@@ -2,98 +2,98 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import textwrap
-from typing import Any
 
 import numpy as np
 
-from .._mx import arrays, parameters
-from . import fixes, scale_checks
-from .records import Call, Finding, Problem
-from .scale_checks import EXPLODED_GRADIENT, EXPLODED_VARIANCE, first
+from .._graph.description import Description
+from .._mx import parameters
+from . import fixes
+from .checkpoints import Checkpoints
+from .faults import LOUD, Fault, Judge, first
+from .figures import Problem
+from .measuring import Measured
+from .spread import Spread
 from .trial import Trial
 
-DATA_MEAN_SQUARE = 10
-DATA_VARIANCE = 1e-3
+# Fan-in scaling assumes data with a mean square and a variance of 1.
+LARGEST_DATA_MEAN_SQUARE = 10
+SMALLEST_DATA_VARIANCE = 1e-3
 
 
-def problems(calls: list[Call], outputs: list[Any], trial: Trial) -> list[Problem]:
-    if nonfinite := _nonfinite(calls, outputs, trial):
-        return [nonfinite]
-    # Overflow follows from an explosion, and leaves nothing to judge after it.
-    calls = list(itertools.takewhile(_is_finite, calls))
-    in_net = scale_checks.find(calls, outputs, trial.batch.size)
-    found = []
-    if in_data := _unstandardized(calls):
-        found.append(_problem(in_data, fixes.standardize(trial, in_data.call.layer)))
-    if in_net and not (in_data and _follows_from(in_net, in_data.call)):
-        found.append(_problem(in_net, fixes.redraw(trial), "Fix, which redraws the weights"))
-    return found
-
-
-def _problem(finding: Finding, fix: str, lead: str = "Fix") -> Problem:
-    message = f"{finding.figure} {lead}:\n{textwrap.indent(fix, '    ')}"
-    return Problem(finding.kind, finding.call.layer.name, message, fix)
-
-
-def _is_finite(call: Call) -> bool:
-    return math.isfinite(call.record.variance)
-
-
-def _all_finite(nested: list[Any]) -> bool:
-    return all(np.isfinite(array.asnumpy()).all() for array in arrays.flatten(nested))
-
-
-def _unstandardized(calls: list[Call]) -> Finding | None:
-    for call in calls:
-        if call.takes_data and (
-            call.input_mean_square > DATA_MEAN_SQUARE or call.input_signal < DATA_VARIANCE
-        ):
-            figure = (
-                f"'{call.layer.name}' gets data with mean square {call.input_mean_square:.3g} and "
-                f"variance {call.input_signal:.3g}, where fan-in scaling assumes 1 for both."
-            )
-            return Finding("unstandardized", call, figure)
-    return None
-
-
-def _follows_from(finding: Finding, reader: Call) -> bool:
-    """Whether the scale of the data could account for this finding."""
-    if finding.kind == "vanishing":
-        return reader.input_signal < DATA_VARIANCE
-    too_large = reader.input_mean_square > DATA_MEAN_SQUARE
-    return too_large and finding.kind in ("exploding", "saturated", "dead")
-
-
-def _nonfinite(calls: list[Call], outputs: list[Any], trial: Trial) -> Problem | None:
-    """NaN or inf that no explosion accounts for."""
-    sound = list(itertools.takewhile(_is_finite, calls))
-    exploded = bool(sound) and sound[-1].record.variance > EXPLODED_VARIANCE
-    if len(sound) < len(calls):
-        call = calls[len(sound)]
-        place = f"The net input of '{call.layer.name}'"
-    elif not _all_finite(outputs):
-        call = calls[-1]
-        place = f"The output, after '{call.layer.name}',"
-    elif lost := first(calls[::-1], lambda call: not math.isfinite(call.gradient)):
-        call, place = lost, f"The gradient at '{lost.layer.name}'"
-        exploded = exploded or any(
-            c.gradient > EXPLODED_GRADIENT for c in calls[calls.index(call) + 1 :]
+def judge(
+    trial: Trial, net: Description, layers: list[Measured], found: Checkpoints
+) -> tuple[list[Problem], list[str]]:
+    """The problems, and the cautions about a net that has none."""
+    if nonfinite := _nonfinite(trial, net, layers, found):
+        return [nonfinite], []
+    of_the_net = Judge(net, layers, found)
+    fault, problems = of_the_net.fault(), []
+    if reader := first(layers, lambda m: _reads_unstandardized(net, found, m)):
+        data = found.spreads[reader.layer.input]
+        figure = (
+            f"'{reader.name}' gets data with mean square {data.mean_square:.3g} and variance "
+            f"{data.signal:.3g}, where fan-in scaling assumes 1 for both."
         )
+        fix = fixes.standardize(trial, net, reader.layer)
+        problems.append(_problem(Fault("unstandardized", reader, figure), fix))
+        fault = None if fault and _follows_from(fault, data) else fault
+    if fault:
+        problems.append(_problem(fault, fixes.redraw(trial, net, fault)))
+    return problems, [] if problems else of_the_net.cautions()
+
+
+def _problem(fault: Fault, fix: fixes.Fix) -> Problem:
+    message = f"{fault.figure} {fix.lead}:\n{textwrap.indent(fix.code, '    ')}"
+    return Problem(fault.kind, fault.at.name, message, fix.code)
+
+
+def _reads_unstandardized(net: Description, found: Checkpoints, measured: Measured) -> bool:
+    value = measured.layer.input
+    if measured.layer.kind == "embedding" or value not in net.raw or value in found.binary:
+        return False
+    data = found.spreads[value]
+    # Joined to embeddings, which may start small, data shows only when it is large.
+    is_alone = net.raw.issuperset(net.flow.ancestors(value) & net.flow.data)
+    is_small = is_alone and data.signal < SMALLEST_DATA_VARIANCE
+    return is_small or data.mean_square > LARGEST_DATA_MEAN_SQUARE
+
+
+def _follows_from(fault: Fault, data: Spread) -> bool:
+    """Whether the scale of the data could account for this fault."""
+    if fault.kind == "vanishing":
+        return data.signal < SMALLEST_DATA_VARIANCE
+    too_large = data.mean_square > LARGEST_DATA_MEAN_SQUARE
+    return too_large and fault.kind in ("exploding", "saturated", "dead")
+
+
+def _nonfinite(
+    trial: Trial, net: Description, layers: list[Measured], found: Checkpoints
+) -> Problem | None:
+    """NaN or inf that no explosion accounts for."""
+    outputs = [found.spreads[value] for value in net.outputs if value in net.flow.data]
+    if at := first(layers, lambda m: not math.isfinite(m.record.variance)):
+        place, before = f"The net input of '{at.name}'", layers[: layers.index(at)]
+        has_exploded = bool(before) and max(m.record.variance for m in before[-2:]) > LOUD
+    elif not all(math.isfinite(output.variance) for output in outputs):
+        at = layers[-1]
+        place, has_exploded = f"The output, after '{at.name}',", at.record.variance > LOUD
+    elif at := first(layers[::-1], lambda m: not math.isfinite(m.record.gradient or 0)):
+        place, later = f"The gradient at '{at.name}'", layers[layers.index(at) + 1 :]
+        has_exploded = any(max(m.record.gradient or 0, m.record.variance) > LOUD for m in later)
     else:
         return None
 
-    def because(cause: str) -> Finding:
-        return Finding("nonfinite", call, f"{place} holds NaN or inf{cause}.")
+    def because(cause: str) -> Fault:
+        return Fault("nonfinite", at, f"{place} holds NaN or inf{cause}.", since=at)
 
-    for index, given in enumerate(trial.batch.inputs):
-        if not _all_finite([given]):
-            return _problem(because(", as does the batch"), fixes.fill_gaps(trial, index))
-    for parameter, name in trial.parameter_names.items():
+    if gaps := trial.batch().first_with_gaps():
+        return _problem(because(", as does the batch"), fixes.fill_gaps(trial, *gaps))
+    for parameter, name in trial.names.items():
         if parameters.is_ready(parameter) and not np.isfinite(parameters.values(parameter)).all():
-            return _problem(because(f", as does the parameter '{name}'"), fixes.redraw(trial))
-    if exploded:
+            fault = because(f", as does the parameter '{name}'")._replace(insisted=(parameter,))
+            return _problem(fault, fixes.redraw(trial, net, fault))
+    if has_exploded:
         return None
     return _problem(because(", though the batch and the parameters are finite"), fixes.CLIP)

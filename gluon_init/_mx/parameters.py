@@ -19,6 +19,10 @@ def is_fixed(parameter: Any) -> bool:
     return isinstance(parameter, (mx.gluon.Constant, Statistic))
 
 
+def is_frozen(parameter: Any) -> bool:
+    return bool(parameter.grad_req == "null" or parameter.lr_mult == 0)
+
+
 def shape_of(parameter: Any) -> tuple[int, ...] | None:
     """A deferred size is 0 or -1. Loading tells a SymbolBlock's parameters no shape."""
     shape = parameter._shape

@@ -1,96 +1,153 @@
-"""See inside a forward and a backward pass, and leave no trace."""
+"""Keep every array that a forward pass makes or uses, and keep autograd's record of it whole.
+
+``autograd.get_symbol`` gives a pass's operators, but neither its constants nor whatever ran
+under ``pause`` or before a ``detach``. So for the length of one pass, a few of MXNet's names are
+replaced. On every other thread the replacements do what the originals do.
+"""
 
 from __future__ import annotations
 
-from contextlib import contextmanager
-from typing import Any, Callable, Iterable, Iterator
+import copy
+import sys
+import threading
+from typing import Any, Callable, NamedTuple, TypeVar
 
 import mxnet as mx
-import numpy as np
 
-from . import arrays
+from .. import _private_thread, _undo
+from . import arrays, graph
 
+T = TypeVar("T")
 
-@contextmanager
-def unhybridized(blocks: Iterable[Any]) -> Iterator[None]:
-    """Unlike ``hybridize(False)``, this keeps each block's flags and cached graph."""
-    active = [block for block in blocks if getattr(block, "_active", False)]
-    for block in active:
-        block._active = False
-    try:
-        yield
-    finally:
-        for block in active:
-            block._active = True
+_HANDLE = mx.nd.NDArray.handle
+_MISSING = object()
 
 
-@contextmanager
-def intercepted(block: Any, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """Call ``wrapper(forward, *args)`` in place of ``forward``; a hook could change no result."""
-    forward, shadowed = block.forward, vars(block).get("forward")
+class Sighting(NamedTuple):
+    """An array, and how things stood when the pass first touched it."""
 
-    def dispatch(*args: Any) -> Any:
-        # Gluon 1 infers a deferred shape by calling the block with Symbols.
-        return forward(*args) if isinstance(args[0], mx.sym.Symbol) else wrapper(forward, *args)
-
-    vars(block)["forward"] = dispatch
-    try:
-        yield
-    finally:
-        del vars(block)["forward"]
-        if shadowed:
-            vars(block)["forward"] = shadowed
+    array: Any
+    block: Any
+    paused: bool
+    training: bool
 
 
-def through_net_input(
-    layer: Any, forward: Callable[..., Any], args: tuple[Any, ...], visit: Callable[[Any], Any]
-) -> Any:
-    """Run a Dense or convolution layer, with ``visit`` applied just before its activation."""
-    if layer.act is None:
-        return visit(forward(*args))
-    with intercepted(layer.act, lambda activate, net_input: activate(visit(net_input))):
-        return forward(*args)
+class Watcher:
+    def __init__(self, through_pauses: bool) -> None:
+        self.sightings: dict[int, Sighting] = {}
+        self.calls: dict[int, Callable[..., Any]] = {}  # by the id of an output
+        self.block: Any = None
+        self._through_pauses = through_pauses
+        self._paused = False
+
+    def watch(self, job: Callable[[], T]) -> T:
+        replacements = self._replacements()
+        originals = {place: vars(place[0]).get(place[1], _MISSING) for place in replacements}
+
+        def watched() -> T:
+            for (owner, name), replacement in replacements.items():
+                setattr(owner, name, replacement)
+            return job()
+
+        def restore() -> None:
+            for (owner, name), original in originals.items():
+                setattr(owner, name, original)
+                if original is _MISSING:
+                    delattr(owner, name)
+
+        return _undo.always_undone(watched, restore)
+
+    def _replacements(self) -> dict[tuple[Any, str], Any]:
+        wrappers: dict[tuple[Any, str], Callable[..., Any]] = {
+            (mx.autograd.Function, "__call__"): self._call_function,
+            (mx.nd.CachedOp, "__call__"): self._call_cached_op,
+            (mx.nd.contrib, "SyncBatchNorm"): _sync_batch_norm,
+        }
+        if self._through_pauses:
+            wrappers[mx.autograd, "set_recording"] = self._set_recording
+            wrappers[mx.nd.NDArray, "detach"] = wrappers[mx.np.ndarray, "detach"] = _detach
+        found = {place: _on_this_thread(getattr(*place), new) for place, new in wrappers.items()}
+        return {**found, (mx.nd.NDArray, "handle"): self._handle_property()}
+
+    def _handle_property(self) -> property:
+        """Every operator reads the handles of its inputs, and sets those of its outputs."""
+        thread, sightings = threading.get_ident(), self.sightings
+
+        def note(array: Any) -> None:
+            if id(array) in sightings or threading.get_ident() != thread:
+                return
+            # An array also reads its handle in order to free it.
+            if sys._getframe(2).f_code.co_name != "__del__":
+                _private_thread.stop_if_abandoned()
+                training = mx.autograd.is_training()
+                sightings[id(array)] = Sighting(array, self.block, self._paused, training)
+
+        def get_handle(array: Any) -> Any:
+            note(array)
+            return _HANDLE.__get__(array)
+
+        def set_handle(array: Any, handle: Any) -> None:
+            _HANDLE.__set__(array, handle)
+            note(array)
+
+        return property(get_handle, set_handle)
+
+    def _set_recording(self, _: Any, recording: bool) -> bool:
+        was_recording, self._paused = not self._paused, not recording
+        return was_recording
+
+    def _call_function(self, original: Any, function: Any, *inputs: Any) -> Any:
+        unused = copy.copy(function)  # a Function may be called only once
+        forward = function.forward
+
+        def unrecorded_forward(*arrays: Any) -> Any:
+            was_recording = _SET_RECORDING(False)
+            outputs = forward(*arrays)
+            _SET_RECORDING(was_recording)
+            return outputs
+
+        function.forward = unrecorded_forward
+        return self._noting(lambda *again: copy.copy(unused)(*again), original, function, inputs)
+
+    def _call_cached_op(self, original: Any, cached_op: Any, *inputs: Any, **options: Any) -> Any:
+        if options:
+            return original(cached_op, *inputs, **options)
+        return self._noting(cached_op, original, cached_op, inputs)
+
+    def _noting(self, again: Any, original: Any, owner: Any, inputs: tuple[Any, ...]) -> Any:
+        numpy_mode = any(isinstance(array, mx.np.ndarray) for array in inputs)
+
+        def call(*new: Any) -> Any:
+            return again(*(array.as_np_ndarray() if numpy_mode else array for array in new))
+
+        outputs = original(owner, *inputs)
+        self.calls.update({id(output): call for output in arrays.flatten(outputs)})
+        return outputs
 
 
-class Gradients:
-    """The gradients of intermediate arrays, found without touching those of parameters.
-
-    Each array has a zero variable added to it. An ``autograd.Function`` would be shorter, but
-    after a convolution its callback races with MXNet's engine and at times reads garbage.
-    """
-
-    def __init__(self) -> None:
-        self._probes: list[Any] = []
-        self._corners: list[Any] = []
-        self._zeros: dict[Any, Any] = {}
-
-    def tap(self, array: Any) -> Any:
-        array = arrays.classic(array)
-        kind = (array.shape, array.context, array.dtype)
-        with mx.autograd.pause():
-            if kind not in self._zeros:
-                self._zeros[kind] = mx.nd.zeros(*kind)
-            probe = self._zeros[kind].detach()  # a new variable on shared memory
-        mx.autograd.mark_variables(probe, self._zeros[kind])  # autograd.grad never writes there
-        tapped = array + probe
-        self._probes.append(probe)
-        # MXNet fails, or even crashes, on an array that no gradient reaches, as when a layer's
-        # output is dropped or goes into an argmax. So each gets a zero one at its first value.
-        self._corners.append(mx.nd.slice(tapped, (0,) * array.ndim, (1,) * array.ndim))
-        return arrays.in_current_mode(tapped)
-
-    def send_back(self, outputs: list[Any]) -> list[Any]:
-        """Back-propagate ±1 from each output value, in place of a loss. Call while recording."""
-        signs = np.random.default_rng(0)
-        heads = [_in_graph(output) for output in outputs]
-        head_gradients = [mx.nd.array(signs.choice([-1, 1], h.shape), h.context) for h in heads]
-        head_gradients += [mx.nd.zeros(c.shape, c.context, c.dtype) for c in self._corners]
-        return list(mx.autograd.grad(heads + self._corners, self._probes, head_gradients))
+_SET_RECORDING = mx.autograd.set_recording
 
 
-def _in_graph(output: Any) -> Any:
-    """An output as a float32 vector that autograd accepts, even if the net detached it."""
-    flat = mx.nd.reshape(arrays.classic(output), (-1,)).astype("float32")
-    zero = mx.nd.zeros((1,), flat.context)
-    zero.attach_grad()
-    return mx.nd.broadcast_add(flat, zero)
+def _on_this_thread(original: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    thread = threading.get_ident()
+
+    def dispatch(*args: Any, **options: Any) -> Any:
+        if threading.get_ident() == thread:
+            return wrapper(original, *args, **options)
+        return original(*args, **options)
+
+    return dispatch
+
+
+def _detach(original: Any, array: Any) -> Any:
+    if not mx.autograd.is_recording():
+        return original(array)
+    (blocked,) = graph.invoke("BlockGrad", {}, [array])
+    return blocked.as_np_ndarray() if isinstance(array, mx.np.ndarray) else blocked
+
+
+def _sync_batch_norm(_: Any, *inputs: Any, **options: Any) -> Any:
+    names = ("data", "gamma", "beta", "moving_mean", "moving_var")
+    given = [*inputs, *(options[name] for name in names[len(inputs) :])]
+    outputs = graph.invoke("_contrib_SyncBatchNorm", options, given)
+    return outputs[0] if len(outputs) == 1 else outputs

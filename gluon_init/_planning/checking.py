@@ -13,7 +13,7 @@ from .._warnings import warn
 from . import schemes
 from .plan import is_missing
 from .precedence import Choice, is_set_on_purpose
-from .rules import KEEP, Rule
+from .rules import AUTO, KEEP, Rule
 
 _MOST_RULES_QUOTED = 4
 
@@ -36,7 +36,8 @@ def check(choices: list[Choice], default: Any, rules: list[Rule]) -> None:
 
 def _check_rule(rule: Rule, matched: list[Choice]) -> None:
     free = [choice for choice in matched if not choice.slot.is_constant]
-    if rule.initializer is KEEP or any(choice.slot in rule.named for choice in free):
+    is_word = rule.initializer is KEEP or rule.initializer is AUTO
+    if is_word or any(choice.slot in rule.named for choice in free):
         return
     if not free:
         warn(f"The rule {rule} has no effect: it matches only constants.")

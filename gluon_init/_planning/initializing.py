@@ -208,8 +208,8 @@ def decide(
     """
     force_reinit = _checks.flag("force_reinit", force_reinit)
     default = resolve_or_keep("init", init)
-    slots = reading.read(net)
-    parsed = parse(rules, slots)
+    slots = reading.read(net, takes_flat_rnns=suggestions is not None)
+    parsed = parse(rules, slots, takes_auto=suggestions is not None)
     choices = precedence.choose(slots, default, parsed, force_reinit, suggestions or {})
     checking.check(choices, None if suggestions else default, parsed)
     return Decision(choices, default, parsed, Plan(map(entry, choices)))

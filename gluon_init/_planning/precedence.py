@@ -11,15 +11,15 @@ from .._initializers.base import resolve
 from .._layer_info import LayerInfo
 from .._mx import parameters
 from . import schemes
-from .rules import KEEP, Rule
+from .rules import AUTO, KEEP, Rule
 from .slots import Slot
 
 
 class Suggestion(NamedTuple):
     """A default for one parameter, from someone who has seen the net run."""
 
-    layer: LayerInfo
-    initializer: Any
+    layer: LayerInfo | None  # None where the block's own description serves
+    initializer: Any  # or KEEP
     reason: str
 
 
@@ -85,11 +85,15 @@ class _Chooser:
     def _choose(self, slot: Slot) -> Choice:
         """The order of precedence."""
         suggestion = self._suggestions.get(slot.parameter)
-        layer = suggestion.layer if suggestion else slot.layer_info()
+        layer = (suggestion and suggestion.layer) or slot.layer_info()
         if slot.is_constant:
             return Choice(slot, layer, "layer", None)
 
+        overrides_layer = False
         for rule in self._rules[slot]:
+            if rule.initializer is AUTO:
+                overrides_layer = slot in rule.named
+                break
             if rule.initializer is KEEP:
                 return Choice(slot, layer, "rule", KEEP, rule=rule)
             if slot in rule.named:
@@ -100,8 +104,15 @@ class _Chooser:
         if self._default is KEEP:
             if not self._starts_afresh(slot):
                 return Choice(slot, layer, "default", KEEP)
+        elif suggestion and suggestion.initializer is KEEP:
+            return Choice(slot, layer, "default", KEEP)
         elif suggestion:
-            if not (is_set_on_purpose(slot) or self._partner_is_set(slot)):
+            # An alias, such as a highway layer's default, names no values of its own.
+            has_alias = isinstance(slot.own_initializer, str)
+            is_open = not is_set_on_purpose(slot) or (
+                has_alias and _yields_to(slot, suggestion.initializer)
+            )
+            if overrides_layer or (is_open and not self._partner_is_set(slot)):
                 choice = _imposed(slot, layer, "default", suggestion.initializer)
                 return choice._replace(reason=suggestion.reason)
         elif configured := self._offer(self._default, slot, layer):
@@ -136,7 +147,7 @@ class _Chooser:
             if is_set_on_purpose(partner):
                 return True
             for rule in self._rules[partner]:
-                if rule is before or rule.initializer is KEEP:
+                if rule is before or rule.initializer is KEEP or rule.initializer is AUTO:
                     break
                 if partner in rule.named:
                     return True

@@ -21,11 +21,11 @@ _RECURRENT_ROLES = {
 _NORM_ROLES = {"gamma": "scale", "beta": "shift"}
 
 
-def read(net: Any) -> list[Slot]:
+def read(net: Any, takes_flat_rnns: bool = False) -> list[Slot]:
     slots: dict[Any, Slot] = {}
     for place in structure.walk(net):
         block = place.block
-        if layers.has_flat_parameter(block):
+        if layers.has_flat_parameter(block) and not takes_flat_rnns:
             raise NotImplementedError(
                 f"'{place.name or 'net'}' is a fused {type(block).__name__} layer, which on "
                 "MXNet 2 keeps all its weights in one flat vector. Use cells such as "

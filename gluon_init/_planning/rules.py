@@ -17,6 +17,7 @@ from .._initializers.base import resolve
 from .slots import Slot
 
 KEEP = "keep"
+AUTO = "auto"  # leaves a parameter to the suggestions of auto_initialize
 
 _WILDCARD = re.compile(r"\[!?\]?[^\]]*\]|[*?]")
 _PIECE_LENGTH = 3
@@ -38,7 +39,7 @@ def resolve_or_keep(argument: str, value: Any) -> Any:
     return KEEP if isinstance(value, str) and value.lower() == KEEP else resolve(argument, value)
 
 
-def parse(rules: Any, slots: list[Slot]) -> list[Rule]:
+def parse(rules: Any, slots: list[Slot], takes_auto: bool = False) -> list[Rule]:
     try:
         pairs = {} if rules is None else dict(rules)
     except (TypeError, ValueError):
@@ -60,7 +61,9 @@ def parse(rules: Any, slots: list[Slot]) -> list[Rule]:
                 f"rules has the key {key!r}. Use a block class such as nn.Dense, or a name "
                 "such as 'encoder.*.bias'."
             )
-        rule = Rule(key, value, _initializer(f"rules[{key!r}]", value), named, enclosed)
+        is_auto = takes_auto and isinstance(value, str) and value.lower() == AUTO
+        initializer = AUTO if is_auto else _initializer(f"rules[{key!r}]", value)
+        rule = Rule(key, value, initializer, named, enclosed)
         if not (named or enclosed):
             raise ValueError(
                 f"The rule {rule} matches nothing. The nearest names are {_nearest(key, slots)}; "

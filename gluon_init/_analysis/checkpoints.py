@@ -1,0 +1,102 @@
+"""The places in a net at which the verdict looks at the signal, and what it finds there."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from functools import partial
+from typing import Any, Callable, Dict, List
+
+import numpy as np
+
+from .._graph.cells import cell_output
+from .._graph.description import Description
+from .._graph.layers import Layer
+from .._mx.graph import Value
+from . import spread
+from .spread import Spread
+
+# What to do with the values of each array that is of interest.
+Visits = Dict[Value, List[Callable[[Any], None]]]
+
+
+def measured_layers(net: Description) -> dict[Layer, Value]:
+    """Each call of a layer, with its net input. A recurrent cell counts once, with its output."""
+    found = {}
+    for layer in net.layers:
+        is_cell = layer.reads_state and layer.partner is not None
+        value = cell_output(net.flow, layer) if is_cell else layer.net_input
+        if value in net.flow.data and layer.in_cell == layer.reads_state:
+            found[layer] = value
+    return found
+
+
+class Checkpoints:
+    def __init__(self, net: Description) -> None:
+        self._net = net
+        # Of each layer, of what the first layers and the heads read, and of the outputs.
+        self.spreads: dict[Value, Spread] = {}
+        self.binary: set[Value] = set()  # what a first layer reads, if that holds only 0 and 1
+        self.first_loss: dict[Layer, float] = {}  # of each head, if its units are classes
+        self.attention_peaks: dict[Value, float] = {}  # the mean of the largest weight
+        self.position_shares: dict[Value, float] = {}  # of the stream around attention layers
+
+    def visits(self) -> Visits:
+        net = self._net
+        visits: Visits = defaultdict(list)
+        for layer, value in measured_layers(net).items():
+            visits[value].append(partial(self._at_layer, layer, value))
+        for layer in net.layer_at.values():
+            if layer in net.heads or layer.input in net.raw or layer.is_fused_rnn:
+                visits[layer.input].append(partial(self._at_input, layer))
+        for value in net.outputs:
+            visits[value].append(partial(self._at, value, None))
+        for value in net.attentions:
+            visits[value].append(partial(self._at_attention, value))
+        for branch in net.branches:
+            if branch.is_residual and any(branch.fork < v < branch.result for v in net.attentions):
+                unit_axis = branch.ends[0][0].unit_axis
+                for value in (branch.fork, branch.join.outputs[0]):
+                    visits[value].append(partial(self._at_stream, value, unit_axis))
+        return visits
+
+    def _at(self, value: Value, unit_axis: int | None, values: Any) -> None:
+        if value not in self.spreads:
+            self.spreads[value] = spread.spread_of(
+                spread.table(self._net, value, values, unit_axis)
+            )
+
+    def _at_layer(self, layer: Layer, value: Value, values: Any) -> None:
+        table = spread.table(self._net, value, values, layer.unit_axis)[
+            ..., layer.transform_units, :
+        ]
+        self.spreads[value] = spread.spread_of(table)
+        if layer in self._net.heads:
+            self.first_loss[layer] = _loss_on_random_labels(table)
+
+    def _at_input(self, layer: Layer, values: Any) -> None:
+        has_its_axes = values.ndim == len(self._net.flow.shapes[layer.net_input])
+        self._at(layer.input, layer.unit_axis if has_its_axes else None, values)
+        varies = self.spreads[layer.input].signal > 0
+        if layer.input in self._net.raw and varies and ((values == 0) | (values == 1)).all():
+            self.binary.add(layer.input)
+
+    def _at_attention(self, value: Value, values: Any) -> None:
+        axis = self._net.flow.producer[value].setting("axis", -1)
+        peaks, choices = values.max(axis=axis), values.shape[axis]
+        if choices > 2:  # with fewer, a large peak is ordinary
+            self.attention_peaks[value] = float(np.mean(peaks, dtype=np.float64))
+
+    def _at_stream(self, value: Value, unit_axis: int, values: Any) -> None:
+        if unit_axis < values.ndim:
+            found = spread.spread_of(spread.table(self._net, value, values, unit_axis))
+            if found.across_positions is not None and found.variance:
+                self.position_shares[value] = found.across_positions / found.variance
+
+
+def _loss_on_random_labels(table: Any) -> float:
+    """How far the cross-entropy lies above that of a uniform guess, to within ln(classes)."""
+    if table.shape[spread.UNIT_AXIS] == 1:
+        return float(np.abs(table).mean(dtype=np.float64)) / 2  # a sigmoid's, wrong half the time
+    best = table.max(axis=spread.UNIT_AXIS).mean(dtype=np.float64)
+    return float(best - table.mean(dtype=np.float64)) - math.log(table.shape[spread.UNIT_AXIS])

@@ -1,0 +1,144 @@
+"""Find the factor for each layer's weights as one pass reaches it, without changing the net."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable, Collection, Iterator
+
+import numpy as np
+
+from .. import _undo
+from .._graph.description import Description
+from .._graph.layers import Layer
+from .._mx.adjusting import Adjustment
+from .._mx.graph import Value
+from .._mx.replay import Replay
+from . import spread
+from .progress import Progress
+from .spread import Spread
+from .trial import Trial
+
+
+class Scaler:
+    """No layer has to run again for the sake of a later one, so the cost is linear in depth."""
+
+    def __init__(self, trial: Trial, net: Description, watched: Collection[Value] = ()) -> None:
+        self.mean_squares: dict[Value, float] = {}  # of the watched values that have been computed
+        self._watched = watched
+        self.adjustments: dict[Any, Adjustment] = {}
+        self._trial, self._net = trial, net
+        self._replay: Replay
+        self._inputs: dict[Layer, Any] = {}
+
+    def run(self, visit: Callable[[Layer], None], progress: Progress) -> None:
+        """Call ``visit`` with each layer, when its net input has been computed."""
+        _require_different_samples(self._net)
+
+        def job() -> None:
+            for done, layer in enumerate(self._layers(), 1):
+                visit(layer)
+                del self._inputs[layer]
+                progress.show(done, len(self._net.layers))
+
+        self._trial.replaying(self._net, lambda: _undo.always_undone(job, progress.clear))
+
+    def _layers(self) -> Iterator[Layer]:
+        flow = self._net.flow
+        self._replay = Replay(flow.graph, flow.data)
+        starting = {layer.operation: layer for layer in self._net.layers}
+        ending = {flow.producer[layer.net_input]: layer for layer in self._net.layers}
+        for op in self._replay.steps():
+            if op in starting:
+                self._inputs[starting[op]] = {
+                    value: self._replay[value] for value in op.inputs if value in flow.data
+                }
+            if op in ending:
+                yield ending[op]
+            for value in (value for value in op.outputs if value in self._watched):
+                self.mean_squares[value] = spread.mean_square(self._replay[value].asnumpy())
+
+    def spread_of(self, layer: Layer) -> Spread:
+        """Of a layer's net input, without any gates."""
+        values = self._replay[layer.net_input].asnumpy()
+        table = spread.table(self._net, layer.net_input, values, layer.unit_axis)
+        found = spread.spread_of(table[:, :, :, layer.transform_units])
+        if not math.isfinite(found.variance):
+            raise ValueError(
+                f"The net input of '{self._trial.name_of(layer)}' has variance {found.signal}, so "
+                "no weight was changed. gluon_init.diagnose shows whether the batch or the weights "
+                "are at fault."
+            )
+        return found
+
+    def rescale(self, layer: Layer, factor: float) -> None:
+        """Multiply a layer's weights, except those of its gates, and compute it again."""
+        adjustment = Adjustment(_for_each_unit(self._net, layer, factor))
+        inputs = self._inputs[layer]
+        if self._can_scale_input(layer):
+            inputs[layer.input] = inputs[layer.input] * factor  # spares a copy of the weight
+            self._note(layer.weights[0], adjustment)
+        else:
+            for weight in layer.weights:
+                self.adjust(weight, adjustment)
+        self.compute_again(layer)
+
+    def fit(self, layer: Layer, target: float, centres: bool) -> None:
+        """Scale a layer whose bias adds no spread to a mean square, perhaps with means of 0."""
+        found = self.spread_of(layer)
+        means = found.unit_means
+        bias = (
+            0
+            if layer.bias is None
+            else self._replay[layer.bias].asnumpy().ravel()[layer.transform_units]
+        )
+        offsets = 0 if centres else spread.mean_square(means - bias)
+        size = found.within_units + offsets
+        if not size or (centres and found.is_rounding_noise):
+            return
+        factor = math.sqrt(target / size)
+        if centres:
+            shape = self._net.flow.parameter_shapes[layer.biases[0]]
+            self.adjust(layer.biases[0], Adjustment(shift=(-factor * means).reshape(shape)))
+        self.rescale(layer, factor)
+
+    def adjust(self, parameter: Any, adjustment: Adjustment) -> None:
+        self._replay.change(parameter, adjustment.of)
+        self._note(parameter, adjustment)
+
+    def compute_again(self, layer: Layer) -> None:
+        self._replay.run(layer.operation, self._inputs[layer])
+        adding_bias = self._net.flow.producer[layer.net_input]
+        if adding_bias is not layer.operation:
+            self._replay.run(adding_bias)
+
+    def _note(self, parameter: Any, adjustment: Adjustment) -> None:
+        self.adjustments[parameter] = self.adjustments.get(parameter, Adjustment()).then(adjustment)
+
+    def _can_scale_input(self, layer: Layer) -> bool:
+        flow = self._net.flow
+        is_used_once = layer.weight in flow.graph.parameters and flow.only_consumer(layer.weight)
+        has_range = self._replay[layer.weight].dtype != np.float16
+        return bool(
+            is_used_once and has_range and not layer.gates and layer.net_input in self._net.layer_at
+        )
+
+
+def _for_each_unit(net: Description, layer: Layer, factor: float) -> Any:
+    if not layer.gates or layer.axes is None:
+        return factor
+    shape = net.flow.parameter_shapes[layer.weights[0]]
+    factors = np.ones(shape[layer.axes[1]])
+    factors[layer.transform_units] = factor
+    return factors.reshape([-1 if axis == layer.axes[1] else 1 for axis in range(len(shape))])
+
+
+def _require_different_samples(net: Description) -> None:
+    graph = net.flow.graph
+    for value in graph.inputs:
+        table = spread.table(net, value, graph.given[value].asnumpy(), None)
+        if not (table == table[:, :1]).all():
+            return
+    raise ValueError(
+        "The samples in the batch are all the same, so there is no signal to scale. Pass a batch "
+        "of real data."
+    )

@@ -1,0 +1,1 @@
+"""Choose each start from the place of its parameter in the graph."""

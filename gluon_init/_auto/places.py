@@ -1,0 +1,129 @@
+"""What the table of starts needs to know about each layer's place in the net."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Collection
+
+from .._graph.branches import Branch, count_layers
+from .._graph.description import Description
+from .._graph.flow import kind
+from .._graph.layers import Layer
+
+# From this many layers in a row on, random weights distort the signal enough to slow training.
+DEEP = 8
+# For each of these, f(u) − f(−u) is a multiple of u.
+_MIRRORING = ("relu", "leakyrelu", "prelu", "gelu", "swish", "softrelu")
+# These have a mean of about 0 on a centred input.
+_CENTRED = ("tanh", "softsign", "erf", "selu")
+_KEEPS_PAIRS = ("norm", "dropout", "pool", "copy", "scalar")
+
+
+@dataclass(frozen=True)
+class Place:
+    layer: Layer
+    is_head: bool
+    is_deep: bool  # one of many layers in a row that no residual connection goes round
+    mirrors_inputs: bool
+    mirrors_outputs: bool
+    reads_offset: bool  # its input comes from an activation that shifts the mean
+    ends: Branch | None  # the residual branch whose last layer it is
+    end_scale: Any  # a learned scale that comes after it in that branch
+    adapts: bool  # that branch is new, and is added to layers that keep their values
+    calls: int
+
+
+def find_places(net: Description, new: Collection[Any]) -> list[Place]:
+    """One place for each layer, at its first call. ``new`` has the parameters to be drawn."""
+    calls = Counter(layer.weights for layer in net.layers)
+    residual = [branch for branch in net.branches if branch.is_residual]
+    ends = {layer: (branch, scale) for branch in residual[::-1] for layer, scale in branch.ends}
+    in_branch = {layer for branch in residual for layer in branch.layers}
+    plain = {
+        value: layer
+        for value, layer in net.layer_at.items()
+        if layer not in in_branch and not layer.gates and not layer.is_recurrent
+    }
+    depths = count_layers(net.flow, plain, min)
+    is_deep = max(depths.get(output, 0) for output in net.outputs) > DEEP
+    free = [layer for layer in net.layer_at.values() if _is_free(layer, new, calls)]
+    mirrored = _long_chains(_links(net, set(free)))
+    mirrored_inputs = set(mirrored.values())
+    kept_inputs = [layer.input for layer in net.layers if not _is_new(layer, new)]
+    before_kept = net.flow.ancestors(*kept_inputs)
+    first_calls = {(layer.weights, layer.biases): layer for layer in reversed(net.layers)}
+    places = []
+    for layer in reversed(first_calls.values()):
+        branch, scale = ends.get(layer, (None, None))
+        places.append(
+            Place(
+                layer,
+                layer in net.heads,
+                is_deep and layer.net_input in plain,
+                layer in mirrored_inputs,
+                layer in mirrored,
+                _reads_offset(net, layer),
+                branch,
+                scale,
+                branch is not None and _adapts(net, branch, new, before_kept),
+                calls[layer.weights],
+            )
+        )
+    return sorted(places, key=lambda place: place.layer.net_input)
+
+
+def _is_new(layer: Layer, new: Collection[Any]) -> bool:
+    return all(weight in new for weight in layer.weights)
+
+
+def _is_free(layer: Layer, new: Collection[Any], calls: Counter[Any]) -> bool:
+    """Whether its weight and its bias can be given any pattern."""
+    is_simple = layer.axes is not None and layer.groups == 1 and calls[layer.weights] == 1
+    is_new = all(parameter in new for parameter in (*layer.weights, *layer.biases))
+    return is_simple and is_new and not layer.is_recurrent and not layer.gates
+
+
+def _adapts(net: Description, branch: Branch, new: Collection[Any], before_kept: set[int]) -> bool:
+    if not all(_is_new(layer, new) for layer in branch.layers):
+        return False
+    *_, start = net.flow.behind(branch.skip, ("scalar", "copy", "dropout"))
+    beside = net.layer_at.get(start)
+    is_beside_kept = beside is not None and start != branch.fork and not _is_new(beside, new)
+    return is_beside_kept or branch.result in before_kept
+
+
+def _links(net: Description, free: Collection[Layer]) -> dict[Layer, Layer]:
+    """Each layer whose units can come in mirrored pairs, with the one layer that reads them."""
+    flow, links = net.flow, {}
+    readers = {layer.operation: layer for layer in free}
+    for layer in free:
+        units = flow.shapes[layer.net_input][layer.unit_axis]
+        if not layer.activation or layer.activation.name not in _MIRRORING or units % 2:
+            continue
+        *_, start = flow.behind(layer.activation.input, _KEEPS_PAIRS)
+        # Flattening keeps the two halves apart only if the units come first.
+        passable = (*_KEEPS_PAIRS, "reshape") if layer.unit_axis == 1 else _KEEPS_PAIRS
+        op = flow.only_consumer(layer.activation.output)
+        while op and kind(op) in passable:
+            op = flow.only_consumer(op.outputs[0])
+        if op in readers and start == layer.net_input:
+            links[layer] = readers[op]
+    return links
+
+
+def _long_chains(links: dict[Layer, Layer]) -> dict[Layer, Layer]:
+    long: dict[Layer, Layer] = {}
+    for layer in links.keys() - links.values():
+        chain = {}
+        while layer in links:
+            chain[layer] = layer = links[layer]
+        if len(chain) >= DEEP:
+            long.update(chain)
+    return long
+
+
+def _reads_offset(net: Description, layer: Layer) -> bool:
+    *_, start = net.flow.behind(layer.input, ("dropout", "pool", "copy", "reshape", "transpose"))
+    activation = net.activation_of.get(start)
+    return activation is not None and activation not in _CENTRED

@@ -1,0 +1,1 @@
+"""Describe a net from the operators that it ran: its layers, gates, branches and samples."""

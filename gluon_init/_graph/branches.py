@@ -1,0 +1,150 @@
+"""Find the paths that skip layers, and count layers along paths."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Callable, Iterator, Mapping
+
+from .._mx.graph import Operation, Value
+from .flow import Flow, kind
+from .layers import Layer
+
+# How many operators back the start of a skip is looked for.
+_LONGEST_SKIP = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """Layers that a shorter path goes round, up to the operator that joins the two."""
+
+    join: Operation
+    fork: Value
+    skip: Value
+    is_projected: bool  # the skip has a layer of its own
+    result: Value
+    layers: tuple[Layer, ...]
+    # The last layers, each with the learned scale (such as a norm's) that comes after it, if any.
+    ends: tuple[tuple[Layer, Any], ...]
+
+    @property
+    def is_residual(self) -> bool:
+        return kind(self.join) != "concat"
+
+
+def find_branches(flow: Flow, layer_at: Mapping[Value, Layer]) -> Iterator[Branch]:
+    """``layer_at`` has each layer under its net input."""
+    skips: dict[Value, Value] = {}
+    for op in flow.graph.operations:
+        joined = flow.data_inputs(op)
+        if kind(op) not in ("add", "subtract", "concat") or len(joined) < 2:
+            continue
+        for skip in joined:
+            route = dict(_route_back(flow, skip, layer_at, skips))
+            others = [value for value in joined if value != skip]
+            found = [_branch(flow, op, skip, route, other, layer_at) for other in others]
+            if branches := [branch for branch in found if branch]:
+                skips[op.outputs[0]] = skip
+                yield from branches
+                break
+
+
+def _route_back(
+    flow: Flow, value: Value, layer_at: Mapping[Value, Layer], skips: Mapping[Value, Value]
+) -> Iterator[tuple[Value, int]]:
+    """Where a skip may start, each with the layers on it: none, or one projection."""
+    layers = 0
+    for _ in range(_LONGEST_SKIP):
+        yield value, layers
+        if layer := layer_at.get(value):
+            layers += 1
+            if layers > 1 or layer.in_cell or (layer.activation and not layer.partner):
+                return
+            value = layer.input
+        elif value in skips:
+            value = skips[value]
+        elif value in flow.producer and len(sources := flow.data_inputs(flow.producer[value])) == 1:
+            value = sources[0]
+        else:
+            return
+
+
+def _branch(
+    flow: Flow,
+    join: Operation,
+    skip: Value,
+    route: Mapping[Value, int],
+    result: Value,
+    layer_at: Mapping[Value, Layer],
+) -> Branch | None:
+    behind = flow.ancestors(result, back_to=min(route))
+    fork = max(behind & route.keys(), default=None)
+    if fork is None:
+        return None
+    depth = {fork: 0}
+    for value in sorted(behind):
+        if value > fork and value in flow.producer:
+            sources = [depth[v] for v in flow.data_inputs(flow.producer[value]) if v in depth]
+            if sources:
+                depth[value] = max(sources) + (value in layer_at)
+    # A projection is a skip only beside a longer path of the same sum.
+    projected = route[fork]
+    if depth.get(result, 0) <= projected or (projected and kind(join) == "concat"):
+        return None
+    layers = tuple(layer_at[value] for value in depth if value in layer_at and value != fork)
+    if any(layer.in_cell for layer, _ in _ends(flow, result, depth, layer_at)):
+        return None
+    if any(gate.mix == join.outputs[0] for layer in layers for gate in layer.gates):
+        return None  # a gate decides how much goes round, if anything
+    return Branch(
+        join,
+        fork,
+        skip,
+        bool(projected),
+        result,
+        layers,
+        tuple(_ends(flow, result, depth, layer_at)),
+    )
+
+
+def _ends(
+    flow: Flow, result: Value, inside: Mapping[Value, int], layer_at: Mapping[Value, Layer]
+) -> Iterator[tuple[Layer, Any]]:
+    pending, seen = [(result, None)], set()
+    while pending:
+        value, scale = pending.pop()
+        if value in seen or not inside.get(value):
+            continue
+        seen.add(value)
+        if value in layer_at:
+            yield layer_at[value], scale
+            continue
+        op = flow.producer[value]
+        sources = flow.data_inputs(op)
+        if kind(op) in ("norm", "multiply") and scale is None:
+            factors = [found for v in op.inputs[:2] for found in flow.origins(v)]
+            scale = next((found for found in factors if found.grad_req != "null"), None)
+        if kind(op) in ("multiply", "product") and len(sources) > 1:
+            # Of a value and the weights that select from it, the value sets the size.
+            sources = [v for v in sources if not _selects(flow, v)] or sources
+        pending += [(source, scale) for source in sources]
+
+
+def _selects(flow: Flow, value: Value) -> bool:
+    *_, start = flow.behind(value, ("dropout", "reshape", "pick", "copy", "transpose"))
+    op = flow.producer.get(start)
+    return op is not None and (
+        kind(op) == "softmax" or "sigmoid" in (op.name, op.setting("act_type"))
+    )
+
+
+def count_layers(
+    flow: Flow, layer_at: Mapping[Value, Layer], choose: Callable[[list[int]], int]
+) -> dict[Value, int]:
+    """The layers between the batch and each value, on the longest path (max) or the shortest."""
+    counts = dict.fromkeys(flow.graph.inputs, 0)
+    for op in flow.graph.operations:
+        if sources := flow.data_inputs(op):
+            before = choose([counts[source] for source in sources])
+            for value in op.outputs:
+                counts[value] = before + (value in layer_at)
+    return counts

@@ -1,0 +1,65 @@
+"""Scale and shift parameters in place: a second copy of a large net might not fit in memory."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Mapping, NamedTuple
+
+import mxnet as mx
+import numpy as np
+
+from .. import _private_thread
+from . import arrays
+
+# Up to this many values are copied, for an exact undo. The rest are put back by arithmetic.
+_VALUES_COPIED = 1 << 23
+
+
+class Adjustment(NamedTuple):
+    """New values are old · factor + shift. Either may be an array that broadcasts."""
+
+    factor: Any = 1.0
+    shift: Any = 0.0
+
+    def of(self, array: Any, out: Any = None) -> Any:
+        if np.ndim(self.factor) == 0 and not np.any(self.shift):
+            return mx.nd._internal._mul_scalar(array, scalar=self.factor, out=out)
+        adjusted = array.asnumpy() * np.asarray(self.factor) + self.shift
+        result = mx.nd.array(adjusted, array.context, array.dtype)
+        return result if out is None else result.copyto(out)
+
+    def then(self, later: Adjustment) -> Adjustment:
+        return Adjustment(self.factor * later.factor, self.shift * later.factor + later.shift)
+
+    def inverse(self) -> Adjustment:
+        return Adjustment(1 / self.factor, -self.shift / self.factor)
+
+
+class Adjuster:
+    """Both methods work on a private thread, where Ctrl-C cannot stop them half way."""
+
+    def __init__(self) -> None:
+        self._done: list[tuple[Any, Adjustment, Any]] = []
+
+    def apply(self, adjustments: Mapping[Any, Adjustment]) -> None:
+        def job() -> None:
+            room = _VALUES_COPIED
+            for parameter, adjustment in adjustments.items():
+                for array in map(arrays.classic, parameter._data):
+                    room -= math.prod(array.shape)
+                    copy = array.copy() if room >= 0 else None
+                    adjustment.of(array, out=array)
+                    self._done.append((array, adjustment, copy))
+
+        _private_thread.run(job)
+
+    def undo(self) -> None:
+        def job() -> None:
+            while self._done:
+                array, adjustment, copy = self._done.pop()
+                if copy is None:
+                    adjustment.inverse().of(array, out=array)
+                else:
+                    copy.copyto(array)
+
+        _private_thread.run(job)

@@ -1,0 +1,234 @@
+"""Run a net once, leave it as it was, and return the graph of what it ran."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import json
+import random
+from functools import partial
+from typing import Any, Callable, Collection, Iterable, Mapping, NamedTuple
+
+import mxnet as mx
+import numpy as np
+
+from .. import _undo
+from . import arrays, stand_ins, structure, unrolling
+from .graph import Graph, Operation, Value
+from .watching import Sighting, Watcher
+
+# MXNet refuses to write in place to an array that it has recorded. Where a net does so with
+# arrays that training leaves unrecorded, we record less: (through pauses, inputs and frozen too).
+_ATTEMPTS = ((True, True), (False, True), (False, False))
+_REFUSAL = "already in a computational graph"
+_DEEPEST_NESTING = 6  # of the containers that a net returns; an object may hold itself
+_COPIES = ("_copyto", "_npi_copyto")
+
+
+class Request(NamedTuple):
+    """What to run."""
+
+    blocks: Collection[Any]
+    parameters: Collection[Any]
+    blank: Mapping[Any, list[Any]]  # the parameters that have no values to use, with contexts
+    make_inputs: Callable[[], Any]  # fresh arrays, in any nesting
+    call: Callable[[Any], Any]  # runs the net on them
+    training: bool
+
+
+def record(request: Request) -> tuple[Graph, dict[Any, tuple[int, ...]]]:
+    """Also returns the shapes of the blank parameters, in the order in which they were found."""
+    restore_net = _undo.snapshot([*request.blocks, *request.parameters])
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+
+    def restore() -> None:
+        restore_net()
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
+
+    for attempt in _ATTEMPTS[:-1]:
+        try:
+            return _undo.always_undone(partial(_record, request, *attempt), restore)
+        except mx.MXNetError as error:
+            if _REFUSAL not in str(error):
+                raise
+    return _undo.always_undone(partial(_record, request, *_ATTEMPTS[-1]), restore)
+
+
+def _record(
+    request: Request, through_pauses: bool, everything: bool
+) -> tuple[Graph, dict[Any, tuple[int, ...]]]:
+    watcher = Watcher(through_pauses)
+    trained = [p for p in request.parameters if everything or p.grad_req != "null"]
+    shapes = stand_ins.install(request.parameters, request.blank)
+    for parameter in trained:
+        _mark_when_ready(parameter)
+    for block in request.blocks:
+        _prepare(block, watcher)
+    nested = request.make_inputs()
+    inputs = arrays.flatten(nested)
+    if everything:
+        _mark(inputs)
+    with mx.autograd.record(request.training):
+        start = _first_node()
+        result = watcher.watch(partial(request.call, nested))
+    outputs = _arrays_in(result)
+    if not outputs:
+        raise TypeError(
+            f"net returned a {type(result).__name__} that holds no MXNet array. Return an array, "
+            "or a list, tuple, dict or object that holds arrays."
+        )
+    held = {
+        id(array): (parameter, index)
+        for parameter in request.parameters
+        for index, array in enumerate(parameter._data or ())
+    }
+    return _GraphReader(watcher, start, held).read(inputs, outputs), shapes
+
+
+def _arrays_in(result: Any, depth: int = _DEEPEST_NESTING) -> list[Any]:
+    if arrays.is_array(result):
+        return [result]
+    if isinstance(result, Mapping):
+        items = list(result.values())
+    elif isinstance(result, (list, tuple)):
+        items = list(result)
+    else:
+        names = (*getattr(result, "__dict__", ()), *getattr(result, "__slots__", ()))
+        items = [getattr(result, name, None) for name in names]
+    return [array for item in items if depth for array in _arrays_in(item, depth - 1)]
+
+
+def _mark(variables: Iterable[Any]) -> None:
+    """MXNet records an operator only if an input of it is a variable, or comes from one."""
+    for array in variables:
+        mx.autograd.mark_variables(array, array, "null")
+
+
+def _mark_when_ready(parameter: Any) -> None:
+    parameter._init_grad = lambda: _mark(parameter._data)
+    _mark(parameter._data or ())
+
+
+def _prepare(block: Any, watcher: Watcher) -> None:
+    """Unlike ``hybridize(False)``, this keeps the block's flags and its cached graph."""
+    vars(block)["_active"] = False
+    if not structure.own_parameters(block):
+        return
+    forward = block.forward
+    if isinstance(block, mx.gluon.SymbolBlock):
+        forward = partial(unrolling.run, block, forward)
+
+    def noting_the_block(*args: Any, **keywords: Any) -> Any:
+        outer, watcher.block = watcher.block, block
+        result = forward(*args, **keywords)
+        watcher.block = outer
+        return result
+
+    vars(block)["forward"] = noting_the_block
+
+
+def _first_node() -> int:
+    """MXNet numbers the operations that it records; lower numbers belong to earlier passes."""
+    variable = mx.nd.empty((1,), mx.cpu())
+    _mark([variable])
+    return _number(mx.autograd.get_symbol(mx.nd.BlockGrad(variable)).name)
+
+
+def _number(name: str) -> int:
+    return int(name[len("node_") :]) if name.startswith("node_") else -1
+
+
+class _GraphReader:
+    def __init__(self, watcher: Watcher, start: int, held: dict[int, tuple[Any, int]]) -> None:
+        self._watcher, self._start, self._held = watcher, start, held
+        self._values: dict[tuple[int, int], Value] = {}
+        self._shapes: dict[Value, tuple[int, ...]] = {}
+        self._parameters: dict[Value, tuple[Any, int]] = {}
+        self._given: dict[Value, Any] = {}
+        self._counter = itertools.count()
+
+    def read(self, inputs: list[Any], outputs: list[Any]) -> Graph:
+        sightings = self._watcher.sightings
+        for array in (*inputs, *outputs):
+            sightings.setdefault(id(array), Sighting(array, None, False, False))
+        nodes, entries = _recorded(sighting.array for sighting in sightings.values())
+        numbers = [_number(node["name"]) for node in nodes]
+        ran = sorted(
+            (i for i in range(len(nodes)) if numbers[i] > self._start), key=numbers.__getitem__
+        )
+        made: dict[int, dict[int, Sighting]] = {index: {} for index in ran}
+        for key, (index, output) in entries.items():
+            if index in made:
+                made[index].setdefault(output, sightings[key])
+            else:
+                self._add_leaf((index, output), sightings[key].array)
+        operations = [self._operation(index, nodes[index], made[index]) for index in ran]
+
+        def value_of(array: Any) -> Value:
+            entry = entries.get(id(array), (-1, id(array)))
+            self._add_leaf(entry, array)
+            return self._values[entry]
+
+        return Graph(
+            tuple(operations),
+            tuple(map(value_of, inputs)),
+            tuple(map(value_of, outputs)),
+            self._shapes,
+            self._parameters,
+            self._given,
+            any(isinstance(sighting.array, mx.np.ndarray) for sighting in sightings.values()),
+        )
+
+    def _add_leaf(self, entry: tuple[int, int], array: Any) -> None:
+        if entry not in self._values:
+            self._given[self._add(entry, array)] = arrays.classic(array).detach()
+        if id(array) in self._held:
+            self._parameters[self._values[entry]] = self._held[id(array)]
+            self._given.pop(self._values[entry], None)
+
+    def _add(self, entry: tuple[int, int], array: Any) -> Value:
+        value = self._values[entry] = next(self._counter)
+        self._shapes[value] = () if array is None else array.shape
+        return value
+
+    def _operation(self, index: int, node: dict[str, Any], seen: dict[int, Sighting]) -> Operation:
+        operands = [self._values.get((source, output)) for source, output, *_ in node["inputs"]]
+        results = [seen[i].array if i in seen else None for i in range(max(seen, default=0) + 1)]
+        outputs = tuple(self._add((index, i), array) for i, array in enumerate(results))
+        first = next(iter(seen.values()), Sighting(None, None, False, False))
+        name, call = node["op"], None
+        if name in ("_CustomFunction", "_CachedOp"):
+            call = self._watcher.calls.get(id(first.array))
+        elif name in _COPIES and seen:
+            call = partial(_copy, arrays.context_of(first.array), first.array.dtype)
+        if None in operands:
+            # It overwrote one of its own inputs, so only its result is left.
+            name, call = f"{name} in place", partial(_result, [a.detach() for a in results])
+        inputs = tuple(value for value in operands if value is not None)
+        return Operation(name, node.get("attrs", {}), inputs, outputs, *first[1:], call)
+
+
+def _recorded(candidates: Iterable[Any]) -> tuple[list[Any], dict[int, tuple[int, int]]]:
+    """The recorded nodes, and the (node, output) of each array among them, by its id."""
+    symbols = {}
+    for array in candidates:
+        handle = mx.base.SymbolHandle()
+        failed = mx.base._LIB.MXAutogradGetSymbol(array.handle, ctypes.byref(handle))
+        if not failed:
+            symbols[id(array)] = mx.sym.Symbol(handle)
+    if not symbols:
+        return [], {}
+    text = ctypes.c_char_p()
+    group = mx.sym.Group(list(symbols.values()))
+    mx.base.check_call(mx.base._LIB.MXSymbolSaveToJSON(group.handle, ctypes.byref(text)))
+    saved = json.loads(text.value)
+    return saved["nodes"], {key: (head[0], head[1]) for key, head in zip(symbols, saved["heads"])}
+
+
+def _copy(ctx: Any, dtype: Any, array: Any) -> Any:
+    return array.astype(dtype).as_in_context(ctx)
+
+
+def _result(outputs: list[Any], *_: Any) -> list[Any]:
+    return [arrays.classic(output).detach() for output in outputs]

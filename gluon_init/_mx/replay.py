@@ -1,0 +1,124 @@
+"""Run a recorded graph again, stopping wherever the caller wants to look or to rescale."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Any, Callable, Collection, Iterator, Mapping, Sequence
+
+import mxnet as mx
+import numpy as np
+
+from .. import _private_thread
+from . import arrays, stand_ins
+from .graph import Graph, Operation, Value
+
+# The signs that are sent back into a large output repeat after this prime number of values.
+_SIGNS_DRAWN = 1_048_573
+
+
+class Replay:
+    """It reads the parameters' present values and never writes to them."""
+
+    def __init__(
+        self, graph: Graph, data: Collection[Value], predicting: Collection[Operation] = ()
+    ) -> None:
+        """``data`` has the values that depend on the batch."""
+        self._graph, self._data, self._predicting = graph, data, predicting
+        self._arrays = {value: array.detach() for value, array in graph.given.items()}
+        self._leaves: dict[Any, list[Value]] = defaultdict(list)
+        for value, (parameter, index) in graph.parameters.items():
+            array = arrays.classic(stand_ins.shared(parameter)[index])
+            # BatchNorm writes to its running statistics.
+            is_statistic = parameter.grad_req == "null" and array.ndim == 1
+            self._arrays[value] = array.copy() if is_statistic else array
+            self._leaves[parameter].append(value)
+        self._consumers: dict[Value, list[Operation]] = defaultdict(list)
+        for op in graph.operations:
+            for value in op.inputs:
+                self._consumers[value].append(op)
+
+    def __getitem__(self, value: Value) -> Any:
+        return self._arrays[value]
+
+    def __setitem__(self, value: Value, array: Any) -> None:
+        self._arrays[value] = array
+
+    def steps(
+        self, kept: Collection[Value] = (), records: Callable[[Operation], bool] = lambda _: False
+    ) -> Iterator[Operation]:
+        """Run each operation and yield it. An array is freed after its last use, unless kept."""
+        for op in self._graph.operations:
+            _private_thread.stop_if_abandoned()
+            mx.autograd.set_recording(records(op))
+            self.run(op)
+            mx.autograd.set_recording(False)
+            yield op
+            for value in (*op.inputs, *op.outputs):
+                is_done = not self._consumers[value] or self._consumers[value][-1] is op
+                if is_done and value in self._data and value not in kept:
+                    self._arrays.pop(value, None)
+
+    def run(self, op: Operation, replaced: Mapping[Value, Any] = {}) -> None:
+        mx.autograd.set_training(op.training and op not in self._predicting)
+        inputs = [replaced[v] if v in replaced else self._arrays[v] for v in op.inputs]
+        self._arrays.update(zip(op.outputs, op.run(inputs)))
+
+    def change(self, parameter: Any, change: Callable[[Any], Any]) -> None:
+        """From now on, use other values for a parameter and for the weights that it is part of."""
+        stale = {}
+        pending = list(self._leaves[parameter])
+        for value in pending:
+            self._arrays[value] = change(self._arrays[value])
+        while pending:
+            for op in self._consumers[pending.pop()]:
+                first = op.outputs[0]
+                if first not in self._data and first in self._arrays and first not in stale:
+                    stale[first] = op
+                    pending += op.outputs
+        for first in sorted(stale):
+            self.run(stale[first])
+
+
+class Probes:
+    """The gradients of intermediate arrays, found without touching those of parameters.
+
+    Each array has a zero variable added to it. An ``autograd.Function`` would be shorter, but
+    after a convolution its callback races with MXNet's engine and at times reads garbage.
+    """
+
+    def __init__(self) -> None:
+        self._probes: dict[Value, Any] = {}
+        self._zeros: dict[Any, Any] = {}
+
+    @property
+    def values(self) -> Collection[Value]:
+        return self._probes.keys()
+
+    def tap(self, value: Value, array: Any) -> Any:
+        kind = (array.shape, array.context, array.dtype)
+        if kind not in self._zeros:
+            self._zeros[kind] = mx.nd.zeros(*kind)
+        probe = self._probes[value] = self._zeros[kind].detach()  # a variable on shared memory
+        mx.autograd.mark_variables(probe, self._zeros[kind])  # autograd.grad never writes there
+        with mx.autograd.record():
+            return mx.nd.elemwise_add(array, probe)
+
+    def send_back(self, outputs: Sequence[Any], training: bool) -> dict[Value, Any]:
+        """Back-propagate ±1 from each output value, in place of a loss."""
+        if not self._probes:
+            return {}
+        rng = np.random.default_rng(0)
+        signs = [_signs(rng, output) for output in outputs]
+        found = mx.autograd.grad(outputs, [*self._probes.values()], signs, train_mode=training)
+        return dict(zip(self._probes, found))
+
+
+def _signs(rng: np.random.Generator, like: Any) -> Any:
+    signs = mx.nd.empty(like.shape, like.context, like.dtype)
+    drawn = rng.choice([-1, 1], min(math.prod(like.shape), _SIGNS_DRAWN)).astype(like.dtype)
+    with arrays.overwriting(signs) as out:
+        flat = out.reshape(-1)
+        for start in range(0, flat.size, drawn.size):
+            flat[start : start + drawn.size] = drawn[: flat.size - start]
+    return signs

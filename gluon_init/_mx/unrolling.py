@@ -1,0 +1,56 @@
+"""Run a ``SymbolBlock`` one operator at a time, so that autograd records each of them."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Callable
+
+import mxnet as mx
+
+from . import GLUON_2, arrays, graph, parameters
+
+
+def run(block: Any, forward: Callable[..., Any], *args: Any) -> Any:
+    inputs = arrays.flatten(args)
+    variables, symbol = block._cached_graph
+    nodes = json.loads(symbol.tojson())
+    if len(inputs) != len(variables) or any("subgraphs" in node for node in nodes["nodes"]):
+        return forward(*args)  # loops and fused subgraphs run only as a whole
+    own = {parameter.name: parameter for parameter in block._reg_params.values()}
+    if GLUON_2:
+        own = dict(block._reg_params)
+    if any(map(parameters.is_deferred, own.values())):
+        _finish(block, own, args)
+    ctx = arrays.context_of(inputs[0])
+    known = {name: parameter.data(ctx) for name, parameter in own.items()}
+    known.update({variable.name: array for variable, array in zip(variables, inputs)})
+    results: list[list[Any]] = []
+    for node in nodes["nodes"]:
+        if node["op"] == "null":
+            results.append([known[node["name"]]])
+            continue
+        settings = node.get("attrs", {})
+        if not node["inputs"] and "shape" in settings:
+            # Such as a recurrent layer's first state, whose batch size only inference shows.
+            settings = {**settings, "shape": _inferred_shape(symbol, node["name"], known)}
+        if not node["inputs"]:
+            settings = {**settings, "ctx": ctx}
+        operands = [results[index][output] for index, output, *_ in node["inputs"]]
+        results.append(graph.invoke(node["op"], settings, operands))
+    outputs = [results[index][output] for index, output, *_ in nodes["heads"]]
+    if isinstance(inputs[0], mx.np.ndarray):
+        outputs = [output.as_np_ndarray() for output in map(arrays.classic, outputs)]
+    return mx.gluon.block._regroup(outputs, block._out_format)
+
+
+def _finish(block: Any, own: dict[str, Any], args: tuple[Any, ...]) -> None:
+    block._deferred_infer_shape(*args)
+    for parameter in own.values():
+        parameter._finish_deferred_init()
+
+
+def _inferred_shape(symbol: Any, name: str, known: dict[str, Any]) -> tuple[int, ...]:
+    internals = symbol.get_internals()
+    given = {argument: known[argument].shape for argument in symbol.list_arguments()}
+    _, shapes, _ = internals.infer_shape_partial(**given)
+    return tuple(shapes[internals.list_outputs().index(f"{name}_output")])
