@@ -37,6 +37,7 @@ _QUANTILE_TERMS = (
     (0.08346274059173069, 1.1432691515997888),
     (0.018254306523334207, 1.0211050096462684),
 )
+_TERM_WEIGHTS, _TERM_POLES = np.array(_QUANTILE_TERMS, np.float32).T[:, :, np.newaxis]
 
 
 def fill(out: Array, distribution: Distribution, key: Sequence[int]) -> None:
@@ -107,6 +108,10 @@ def _propose(z: Array, distribution: Distribution, rng: np.random.Generator) -> 
 
 def central_quantile(u: Array) -> None:
     """Replace each u by the z, at most 2 from 0, at which erf(z / √2) = u."""
+    if u.size < _FEW:  # all terms at once, in fewer calls
+        terms = _TERM_WEIGHTS / (_TERM_POLES - np.square(u))
+        u *= terms.sum(axis=0, initial=_QUANTILE_CONSTANT)
+        return
     # One allocation: malloc would hand three smaller ones back to the system after each chunk.
     # Padded: NumPy takes adjacent arrays to overlap, and then leaves its vector loops.
     padding = 16
