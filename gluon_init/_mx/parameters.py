@@ -55,6 +55,12 @@ def has_contexts(parameter: Any) -> bool:
     return is_ready(parameter) or is_deferred(parameter)
 
 
+def is_placed(parameter: Any) -> bool:
+    """Whether its contexts were chosen. ``fit`` leaves statistics on the CPU until they are."""
+    is_parked = isinstance(parameter, Statistic) and parameter._is_parked
+    return has_contexts(parameter) and not is_parked
+
+
 def contexts(parameter: Any) -> list[Any]:
     if is_ready(parameter):
         return [arrays.context_of(array) for array in parameter._data]

@@ -99,11 +99,10 @@ def _contexts(choices: list[Choice], ctx: list[Any] | None) -> dict[Slot, list[A
     # A new layer joins the rest of the net, if that is all in one place.
     free = (choice.slot.parameter for choice in choices if not choice.slot.is_constant)
     places = {tuple(parameters.contexts(p)) for p in free if parameters.has_contexts(p)}
-    is_new_net = not places
     shared = list(places.pop()) if len(places) == 1 else [mx.current_context()]
     contexts = {}
     for slot in slots:
-        if not parameters.has_contexts(slot.parameter) or is_new_net:
+        if not parameters.is_placed(slot.parameter):
             contexts[slot] = shared
         elif not (slot.is_constant and parameters.is_ready(slot.parameter)):
             contexts[slot] = parameters.contexts(slot.parameter)

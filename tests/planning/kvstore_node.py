@@ -3,6 +3,7 @@
 import json
 
 import mxnet as mx
+import pytest
 from support import all_values, normal, stack
 
 import gluon_init
@@ -29,4 +30,6 @@ with mx.autograd.record():
     loss = net(batch).square()
 loss.backward()
 trainer.step(16)
+with pytest.raises(RuntimeError, match="distributed kvstore holds"):
+    gluon_init.initialize(net, force_reinit=True)
 print(json.dumps({**report, "after": listed(net)}))

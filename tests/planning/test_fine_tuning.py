@@ -155,7 +155,7 @@ def test_parameters_stay_on_their_contexts(force):
 def test_a_new_layer_joins_the_rest_of_the_net():
     net, contexts = Holder(body=make_net()), [mx.cpu(1), mx.cpu(2)]
     initialize(net, ctx=contexts)
-    net.head = nn.Dense(2)
+    net.head, net.scale = nn.Dense(2), Standardize().fit([[0], [2]])
     initialize(net, "keep", rules={"head": "xavier"})
     assert all(found == contexts for found in places(net).values())
 

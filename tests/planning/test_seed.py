@@ -70,6 +70,7 @@ def test_distributed_workers_start_and_stay_together():
         port = probe.getsockname()[1]
     cluster = {
         **os.environ,
+        "PYTHONPATH": os.pathsep.join(sys.path),  # so that the nodes find ``support``
         "DMLC_NODE_HOST": "127.0.0.1",
         "DMLC_PS_ROOT_URI": "127.0.0.1",
         "DMLC_PS_ROOT_PORT": str(port),
