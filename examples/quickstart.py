@@ -1,10 +1,10 @@
-"""Train four deep nets on digits. Within each pair, only the initialization differs."""
+"""Train six deep nets on digits. Within each pair, only the initialization differs."""
 
 import digits
 import mxnet as mx
 
 import gluon_init
-from gluon_init import HighwayBias
+from gluon_init import HighwayBias, VarianceScaling
 
 mx.random.seed(0)
 
@@ -18,17 +18,29 @@ shut_gates = digits.highway_net(50, HighwayBias.for_depth(50))
 gluon_init.initialize(open_gates)
 gluon_init.initialize(shut_gates)
 
+he, auto = (digits.plain_net(50, width=64, activation="relu") for _ in range(2))
+gluon_init.initialize(he, VarianceScaling(2))
+gluon_init.auto_initialize(auto, digits.x_train[:256])
+
 nets = {
-    "10 plain layers, Gluon's default": default,
-    '10 plain layers, init="fanin"': fan_in,
-    "50 highway layers, gate bias 0": open_gates,
-    "50 highway layers, for_depth(50)": shut_gates,
+    "10 plain layers, Gluon's default": (default, 0.1),
+    '10 plain layers, init="fanin"': (fan_in, 0.1),
+    "50 highway layers, gate bias 0": (open_gates, 0.1),
+    "50 highway layers, for_depth(50)": (shut_gates, 0.1),
+    "50 ReLU layers, He's rule": (he, 0.003),
+    "50 ReLU layers, auto_initialize": (auto, 0.003),
 }
+
+
+def show(loss):
+    print(f" {loss:.2f}", end="", flush=True)
+
+
 print("Training loss by epoch")
 accuracy = {}
-for name, net in nets.items():
+for name, (net, learning_rate) in nets.items():
     print(f"{name:34}", end="")
-    result = digits.train(net, on_epoch=lambda loss: print(f" {loss:.2f}", end="", flush=True))
+    result = digits.train(net, learning_rate, on_epoch=show)
     accuracy[name] = result.accuracy
     print()
 

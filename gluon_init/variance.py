@@ -113,7 +113,7 @@ def conditional_variance(x: ArrayLike, sigma: float) -> NDArray[np.float64]:
 
 
 def probability_within(x: ArrayLike, sigma: float, bound: float = 2.0) -> NDArray[np.float64]:
-    """Return P(|u| ≤ bound) over weights, for each row of x.
+    """Return the probability over weights that u lies within ±bound, for each row of x.
 
     The mean over rows is the probability for a random row. That is a mixture of normals,
     so it differs from the 0.9545 of a single normal.

@@ -4,21 +4,13 @@ import doctest
 import importlib
 import pkgutil
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 from mxnet.gluon import nn
-from support import run_python
+from snippets import PAGES, ROOT, reads_the_same, run_snippets, snippets
 
 import gluon_init
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
 def test_docstring_examples():
@@ -32,12 +24,30 @@ def test_docstring_examples():
 
 
 @pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.name)
-def test_snippets(page, tmp_path, request):
-    code = "\n".join(snippets(page))
-    if "import gluonnlp" in code:
+def test_snippets_print_what_the_page_shows(page, request):
+    if any("import gluonnlp" in snippet["code"] for snippet in snippets(page)):
         request.getfixturevalue("nlp")
-    done = run_python(code, cwd=tmp_path, MPLBACKEND="agg")
-    assert done.returncode == 0, done.stderr
+    for snippet, printed in zip(snippets(page), run_snippets(page)):
+        shown = snippet["output"] or ""
+        assert reads_the_same(shown, printed), f"The page shows\n{shown}\nbut it prints\n{printed}"
+
+
+@pytest.mark.parametrize(
+    ("shown", "printed", "is_same"),
+    [
+        ("std  0.2", "std 0.201", True),
+        ("1.3e-12", "1.2e-12", True),
+        ("95%", "96%", True),
+        ("0.123", "0.125", False),
+        ("0.1", "0.2", False),
+        ("layer 30", "layer 31", False),
+        ("-0.5", "0.5", False),
+        ("OK", "PROBLEM", False),
+        ("", "0.5", False),
+    ],
+)
+def test_only_a_last_digit_may_differ(shown, printed, is_same):
+    assert reads_the_same(shown, printed) == is_same
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
