@@ -62,7 +62,8 @@ class DeltaOrthogonal(Centred):
 
     Examples
     --------
-    >>> layer = nn.Conv2D(16, 3, padding=1, groups=2, in_channels=8)
+    >>> layer = nn.Conv2D(16, 3, padding=1, groups=2)
+    >>> layer.weight.shape = (16, 4, 3, 3)  # for 8 input channels
     >>> plan = gluon_init.initialize(layer, DeltaOrthogonal())
     >>> weight = layer.weight.data().asnumpy()
     >>> round(float((weight[:, :, 1, 1] ** 2).sum())), bool(weight[:, :, 0].any())

@@ -63,7 +63,8 @@ class VarianceScaling(Scaled):
     --------
     Each input of a depthwise 5 × 5 convolution reaches 25 outputs, so σ is 0.2.
 
-    >>> layer = nn.Conv2D(512, 5, groups=512, in_channels=512)
+    >>> layer = nn.Conv2D(512, 5, groups=512)
+    >>> layer.weight.shape = (512, 1, 5, 5)
     >>> plan = gluon_init.initialize(layer, VarianceScaling(mode="fan_out"))
     >>> round(float(layer.weight.data().asnumpy().std()), 2)
     0.2
