@@ -23,9 +23,15 @@ Visits = Dict[Value, List[Callable[[Any], None]]]
 def measured_layers(net: Description) -> dict[Layer, Value]:
     """Each call of a layer, with its net input. A recurrent cell counts once, with its output."""
     found = {}
+    projected = {
+        layer.input: layer.net_input
+        for layer in net.layers
+        if layer.in_cell and layer.partner is None
+    }
     for layer in net.layers:
         is_cell = layer.reads_state and layer.partner is not None
         value = cell_output(net.flow, layer) if is_cell else layer.net_input
+        value = projected.get(value, value) if is_cell else value
         if value in net.flow.data and layer.in_cell == layer.reads_state:
             found[layer] = value
     return found

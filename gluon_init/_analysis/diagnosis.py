@@ -10,11 +10,11 @@ from typing import Any
 import mxnet as mx
 
 from .._graph.description import Description
-from . import verdict
 from .figures import LayerRecord
 from .measuring import Measured, measure
 from .report import Report
 from .trial import Trial
+from .verdict.judging import judge
 
 
 def diagnose(net: mx.gluon.Block, *inputs: Any, train_mode: bool = True, **keywords: Any) -> Report:
@@ -65,7 +65,7 @@ def diagnose(net: mx.gluon.Block, *inputs: Any, train_mode: bool = True, **keywo
 
 def _report(trial: Trial, net: Description) -> Report:
     layers, checkpoints = measure(trial, net)
-    problems, cautions = verdict.judge(trial, net, layers, checkpoints)
+    problems, cautions = judge(trial, net, layers, checkpoints)
     calls = defaultdict(list)
     for measured in layers:
         calls[measured.layer.operation.block, measured.layer.weights].append(measured)

@@ -125,7 +125,7 @@ class Trial:
         is_whole_block = layers.is_affine(block) or layers.is_recurrent(block)
         if is_whole_block and (block, layer.weights[0]) in self._names_in_block:
             return self.block_names[block] or type(block).__name__
-        stem = os.path.commonprefix(names)
+        stem = os.path.commonprefix(names)  # noqa: RUF071  (these are no paths)
         stem = re.sub(r"[._]?((l0)?[._]?[ih]2h)?[._]?(weight)?$", "", stem)
         return stem or self.block_names.get(block) or type(block).__name__
 

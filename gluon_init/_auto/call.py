@@ -23,7 +23,7 @@ from .._planning.precedence import Suggestion
 from .._planning.rules import KEEP
 from . import suggesting
 from .places import Place
-from .table import Start
+from .starts import Start
 
 _NOT_UNDERSTOOD = "its use was not understood"
 _DID_NOT_RUN = "did not run on this batch"
@@ -52,7 +52,7 @@ def auto_initialize(
     Another deep stack without skips or norms   :class:`DeltaOrthogonal`, with centring biases
     A recurrent layer                           :class:`Recurrent`, for the batch's length
     A highway gate                              :meth:`HighwayBias.for_depth`
-    An embedding that the output layer shares   small
+    A tied or a transformer's embedding         small
     Any other layer                             :class:`FanIn`, with zero biases
     ==========================================  ===============================================
 
@@ -163,8 +163,8 @@ def _decided(
         trial.net, "fanin", rules, force_reinit, {**dict.fromkeys(net.roles, anything), **kept}
     )
     new = {c.slot.parameter for c in first.choices if c.is_filled and c.source == "default"}
-    starts = suggesting.starts_for(net, new)
-    suggestions = {**suggesting.suggestions_for(net, starts), **kept}
+    starts, suggestions = suggesting.suggest(net, new)
+    suggestions.update(kept)
     decision = decide(trial.net, "fanin", rules, force_reinit, suggestions)
     if not any(choice.is_filled for choice in decision.choices) and not force_reinit:
         checking.warn_of_untouched(decision.choices, decision.rules)

@@ -31,7 +31,15 @@ class Place:
     ends: Branch | None  # the residual branch whose last layer it is
     end_scale: Any  # a learned scale that comes after it in that branch
     adapts: bool  # that branch is new, and is added to layers that keep their values
-    calls: int
+    units: int
+    steps: int  # of the sequence, for a recurrent layer
+
+    @property
+    def has_gluons_gates(self) -> bool:
+        """Whether it is one of Gluon's recurrent layers or cells, whose gates come in its order."""
+        names = [weight.name for weight in self.layer.weights]
+        is_gluons_cell = self.layer.in_cell and names[0].endswith(("2h_weight", "h2r_weight"))
+        return self.layer.is_fused_rnn or is_gluons_cell
 
 
 def find_places(net: Description, new: Collection[Any]) -> list[Place]:
@@ -52,7 +60,8 @@ def find_places(net: Description, new: Collection[Any]) -> list[Place]:
     mirrored_inputs = set(mirrored.values())
     kept_inputs = [layer.input for layer in net.layers if not _is_new(layer, new)]
     before_kept = net.flow.ancestors(*kept_inputs)
-    first_calls = {(layer.weights, layer.biases): layer for layer in reversed(net.layers)}
+    transforms = [layer for layer in net.layers if layer.kind != "embedding"]
+    first_calls = {(layer.weights, layer.biases): layer for layer in reversed(transforms)}
     places = []
     for layer in reversed(first_calls.values()):
         branch, scale = ends.get(layer, (None, None))
@@ -67,7 +76,8 @@ def find_places(net: Description, new: Collection[Any]) -> list[Place]:
                 branch,
                 scale,
                 branch is not None and _adapts(net, branch, new, before_kept),
-                calls[layer.weights],
+                net.flow.shapes[layer.net_input][layer.unit_axis],
+                net.flow.shapes[layer.input][0] if layer.is_fused_rnn else calls[layer.weights],
             )
         )
     return sorted(places, key=lambda place: place.layer.net_input)

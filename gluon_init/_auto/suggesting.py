@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Collection, Iterator, Mapping
 
 import mxnet as mx
@@ -12,107 +13,77 @@ from .._initializers.fan_in import FanIn
 from .._layer_info import LayerInfo, fans
 from .._mx import parameters
 from .._planning.precedence import Suggestion
-from . import table
+from . import starts
+from .embeddings import table_starts
 from .places import Place, find_places
-from .table import Start, Totals
+from .starts import Start, Totals
 
-_PLAIN_STARTS = {
-    "scale": ("ones", "a scale"),
-    "shift": ("zeros", "a shift"),
+# For the parameters outside layers, by their role.
+_CONSTANTS = {
+    "scale": (mx.init.One(), "a scale"),
+    "shift": (mx.init.Zero(), "a shift"),
+    "slope": (mx.init.Constant(0.25), "the slope of a PReLU"),
 }
 
 
-def starts_for(net: Description, new: Collection[Any]) -> dict[Place, Start]:
+def suggest(
+    net: Description, new: Collection[Any]
+) -> tuple[dict[Place, Start], dict[Any, Suggestion]]:
+    """A start for each layer, and a suggestion for each parameter that was understood."""
     totals = Totals.of(net)
-    return {
-        place: table.start_of(place, totals, _steps(net, place)) for place in find_places(net, new)
-    }
-
-
-def suggestions_for(net: Description, starts: Mapping[Place, Start]) -> dict[Any, Suggestion]:
-    """A parameter in several places gets the start for the first of them."""
+    by_place = {place: starts.start_of(place, totals) for place in find_places(net, new)}
     found: dict[Any, Suggestion] = {}
-    for parameter, suggestion in _suggestions(net, starts):
+    # A parameter in several places gets the start for the first of them.
+    for parameter, suggestion in _suggestions(net, by_place, totals):
         found.setdefault(parameter, suggestion)
-    return found
+    return by_place, found
 
 
 def _suggestions(
-    net: Description, starts: Mapping[Place, Start]
+    net: Description, by_place: Mapping[Place, Start], totals: Totals
 ) -> Iterator[tuple[Any, Suggestion]]:
-    totals = Totals.of(net)
-    for parameter in _last_factors(net):
-        reason = "a factor of a product that is added to a weight, which so stays as it is"
-        yield parameter, Suggestion(None, mx.init.Zero(), reason)
-    for place, start in starts.items():
-        layer = place.layer
-        for weight in layer.weights:
-            is_vector = len(net.flow.parameter_shapes[weight]) < 2
-            if is_vector and layer.is_fused_rnn:
-                terms = net.flow.shapes[layer.input][-1] + layer.operation.setting("state_size")
-                reason = "holds all the weights of a recurrent layer in one vector"
-                yield weight, Suggestion(None, FanIn(fan_in=terms), reason)
-            elif is_vector:
-                yield weight, Suggestion(None, mx.init.One(), "scales a weight")
-            else:
-                yield weight, Suggestion(_info(net, place, weight), start.weights, start.reason)
-        units = net.flow.shapes[layer.net_input][layer.unit_axis]
-        for bias in layer.biases:
-            initializer, reason = table.bias_of(place, start, totals, units, _steps(net, place))
-            info = (
-                None
-                if layer.is_recurrent and table.has_gluons_gates(place)
-                else LayerInfo(layer.kind, "bias")
-            )
-            yield bias, Suggestion(info, initializer, reason)
+    for table, initializer, reason in table_starts(net):
+        yield table, Suggestion(None, initializer, reason)
+    for left, right in net.added_products:
+        reason = "a factor of a product that is added to a weight"
+        yield left, Suggestion(None, mx.init.Zero(), reason)
+        yield right, Suggestion(None, FanIn(), reason)
+    for place, start in by_place.items():
+        for weight in place.layer.weights:
+            yield weight, _for_weight(net, place, start, weight)
+        for bias in place.layer.biases:
+            info = None if place.has_gluons_gates else LayerInfo(place.layer.kind, "bias")
+            yield bias, Suggestion(info, *starts.bias_of(place, start, totals))
         if place.end_scale is not None:
-            yield place.end_scale, Suggestion(None, *table.end_scale_of(place, totals))
+            yield place.end_scale, Suggestion(None, *starts.end_scale_of(place, totals))
     for parameter, role in net.roles.items():
-        if role == "table":
-            start = table.table_start(totals)
-            yield parameter, Suggestion(None, start.weights, start.reason)
-        elif role in _PLAIN_STARTS:
-            alias, reason = _PLAIN_STARTS[role]
-            yield parameter, Suggestion(None, mx.init.create(alias), reason)
-        elif role == "slope":
-            yield parameter, Suggestion(None, mx.init.Constant(0.25), "the slope of a PReLU")
+        if role in _CONSTANTS:
+            yield parameter, Suggestion(None, *_CONSTANTS[role])
 
 
-def _steps(net: Description, place: Place) -> int:
-    return net.flow.shapes[place.layer.input][0] if place.layer.is_fused_rnn else place.calls
-
-
-def _info(net: Description, place: Place, weight: Any) -> LayerInfo | None:
-    """None where the block's own account of its weight is the better one."""
-    layer = place.layer
-    if layer.axes is None or len(layer.weights) > 1 or layer.is_fused_rnn:
-        return None
-    if layer.is_recurrent and table.has_gluons_gates(place):
-        return None
-    shape, (in_axis, out_axis) = net.flow.parameter_shapes[weight], layer.axes
+def _for_weight(net: Description, place: Place, start: Start, weight: Any) -> Suggestion:
+    layer, shape = place.layer, net.flow.parameter_shapes[weight]
+    if len(shape) < 2 and layer.is_fused_rnn:
+        terms = net.flow.shapes[layer.input][-1] + layer.operation.setting("state_size")
+        return Suggestion(None, FanIn(fan_in=terms), "all of a recurrent layer, in one vector")
+    if sum(size > 1 for size in shape) < 2 and math.prod(shape) < math.prod(
+        net.flow.shapes[layer.weight]
+    ):
+        return Suggestion(None, mx.init.One(), "scales a weight")
+    if len(shape) < 2:
+        terms = math.prod(net.flow.shapes[layer.weight]) // place.units
+        return Suggestion(None, FanIn(fan_in=terms), start.reason)
+    if layer.axes is None or len(layer.weights) > 1 or place.has_gluons_gates:
+        return Suggestion(None, start.weights, start.reason)
     stride = tuple(layer.operation.setting("stride", ()))
-    if layer.kind == "dense" and len(shape) > 2:
-        fan_in, fan_out = shape[in_axis], shape[out_axis]  # a batch of matrices
-    else:
-        fan_in, fan_out = fans(layer.kind, shape, in_axis, out_axis, layer.groups, stride)
-    return LayerInfo(
-        layer.kind,
-        "weight",
-        fan_in,
-        fan_out,
-        fan_in,
-        len(layer.biases),
-        in_axis,
-        out_axis,
-        layer.groups,
-        stride,
+    fan_in, fan_out = fans(layer.kind, shape, *layer.axes, layer.groups, stride)
+    if layer.kind == "dense":
+        fan_in, fan_out = (shape[axis] for axis in layer.axes)  # further axes are a batch's
+    sums = fan_in, len(layer.biases)
+    info = LayerInfo(
+        layer.kind, "weight", fan_in, fan_out, *sums, *layer.axes, layer.groups, stride
     )
-
-
-def _last_factors(net: Description) -> Iterator[Any]:
-    """In a weight W + B·A, the factor B."""
-    for product, _ in net.added_products:
-        yield product
+    return Suggestion(info, start.weights, start.reason)
 
 
 def frozen_parameters(net: Description, candidates: Collection[Any]) -> set[Any]:

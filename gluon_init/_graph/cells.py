@@ -10,6 +10,7 @@ from .._mx.graph import Value
 from .flow import Flow, kind
 from .layers import Layer
 
+_AFTER_A_PROJECTION = ("activation", "dropout", "copy", "reshape")
 _INSIDE_A_CELL = ("add", "subtract", "multiply", "scalar", "activation", "split", "copy")
 
 
@@ -18,13 +19,21 @@ def with_states_marked(flow: Flow, layers: Sequence[Layer]) -> list[Layer]:
     for layer in layers:
         calls[layer.weights].append(layer)
     recurrent = {weights for weights, found in calls.items() if _reads_state(flow, found)}
-    partners = {layer.partner for layer in layers if layer.weights in recurrent}
-    return [
-        replace(layer, in_cell=True, reads_state=layer.weights in recurrent)
-        if layer.weights in recurrent or layer.net_input in partners
-        else layer
-        for layer in layers
-    ]
+    state_layers = [layer for layer in layers if layer.weights in recurrent]
+    partners = {layer.partner for layer in state_layers}
+    states = {v for layer in state_layers for v in flow.behind(layer.input, _AFTER_A_PROJECTION)}
+    hidden = {cell_output(flow, layer) for layer in state_layers if layer.partner is not None}
+    # A projection lies between a cell's output and its next state.
+    projections = {
+        layer.weights for layer in layers if layer.input in hidden and layer.net_input in states
+    }
+
+    def marked(layer: Layer) -> Layer:
+        reads_state = layer.weights in recurrent
+        in_cell = reads_state or layer.net_input in partners or layer.weights in projections
+        return replace(layer, in_cell=True, reads_state=reads_state) if in_cell else layer
+
+    return list(map(marked, layers))
 
 
 def _reads_state(flow: Flow, calls: list[Layer]) -> bool:

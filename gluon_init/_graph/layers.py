@@ -90,32 +90,39 @@ def _layer_of(flow: Flow, op: Operation) -> Layer | None:
     weights = flow.origins(weight)
     if not weights:
         return None
-    net_input = op.outputs[0]
-    later = op.inputs[op.inputs.index(weight) + 1 :]
-    bias = later[0] if later and kind(op) != "rnn" and layer_kind != "embedding" else None
-    if name(op) in ("dot", "batch_dot", "gemm2", "matmul", "einsum") or name(op).startswith(
-        "tensordot"
-    ):
-        bias = None
-    biases = () if bias is None else flow.origins(bias)
+    unit_axis %= max(len(flow.shapes[op.outputs[0]]), 1)
+    bias, net_input = None, op.outputs[0]
     if kind(op) == "rnn":
-        vectors = [p for p in weights if len(flow.parameter_shapes[p]) == 1]
-        biases = tuple(vectors) if len(vectors) < len(weights) else ()
+        # Gluon 1 joins the weights and the biases into one vector. Gluon 2 keeps them so.
+        vectors = tuple(p for p in weights if len(flow.parameter_shapes[p]) == 1)
+        biases = () if vectors == weights else vectors
         weights = tuple(p for p in weights if p not in biases)
-    elif (
-        bias is None
-        and layer_kind != "embedding"
-        and (adding := flow.only_consumer(net_input))
-        and kind(adding) == "add"
-    ):
-        added = [value for value in adding.inputs if value != net_input]
-        if len(added) == 1 and _is_bias(flow, added[0], flow.shapes[net_input][unit_axis]):
-            bias, biases, net_input = added[0], flow.origins(added[0]), adding.outputs[0]
-    unit_axis %= max(len(flow.shapes[net_input]), 1)
+    elif layer_kind == "embedding":
+        biases = ()
+    else:
+        bias, net_input = _bias_and_net_input(flow, op, weight, unit_axis)
+        biases = () if bias is None else flow.origins(bias)
     own_axes = _parameter_axes(flow, weight, axes)
     return Layer(
         op, layer_kind, source, weight, bias, net_input, unit_axis, axes, weights, biases, own_axes
     )
+
+
+def _bias_and_net_input(
+    flow: Flow, op: Operation, weight: Value, unit_axis: int
+) -> tuple[Value | None, Value]:
+    """A bias is the operator's last input, or a vector of parameters that is added next."""
+    result = op.outputs[0]
+    if len(op.inputs) > 2 and op.inputs[-1] != weight:
+        return op.inputs[-1], result
+    adding = flow.only_consumer(result)
+    if adding and kind(adding) == "add" and len(adding.inputs) == 2:
+        added = adding.inputs[adding.inputs[0] == result]
+        units = flow.shapes[result][unit_axis]
+        is_vector = max(flow.shapes[added], default=1) == math.prod(flow.shapes[added]) == units
+        if is_vector and len(flow.origins(added)) == 1:
+            return added, adding.outputs[0]
+    return None, result
 
 
 def _operands(flow: Flow, op: Operation) -> _Operands | None:
@@ -132,9 +139,10 @@ def _operands(flow: Flow, op: Operation) -> _Operands | None:
         return op_kind, op.inputs[0], op.inputs[1], (0, 1), -1
     if op_kind == "rnn":
         return str(op.setting("mode")).partition("_")[0], op.inputs[0], op.inputs[1], (1, 0), -1
-    if name(op) == "take" and len(flow.shapes[op.inputs[0]]) == 2 and not op.setting("axis", 0):
+    is_table = bool(op.inputs) and len(flow.shapes[op.inputs[0]]) == 2
+    if name(op) == "take" and is_table and not op.setting("axis", 0):
         return "embedding", op.inputs[1], op.inputs[0], (0, 1), -1
-    if name(op) == "gather_nd" and len(flow.shapes[op.inputs[0]]) == 2:
+    if name(op) == "gather_nd" and is_table:
         is_lookup = flow.shapes[op.inputs[1]][0] == 1
         return ("embedding", op.inputs[1], op.inputs[0], (0, 1), -1) if is_lookup else None
     if op_kind == "product" and len(op.inputs) > 1 and len(flow.data_inputs(op)) == 1:
@@ -171,11 +179,6 @@ def _einsum_operands(op: Operation, source: Value, weight: Value) -> _Operands |
         return None
     out_axis = letters.index(kept[0])
     return "dense", source, weight, (1 - out_axis, out_axis), result.index(kept[0]) - len(result)
-
-
-def _is_bias(flow: Flow, value: Value, units: int) -> bool:
-    is_vector = [size for size in flow.shapes[value] if size > 1] == [units] * (units > 1)
-    return is_vector and len(flow.origins(value)) == 1
 
 
 def _parameter_axes(flow: Flow, weight: Value, axes: tuple[int, int]) -> tuple[int, int] | None:

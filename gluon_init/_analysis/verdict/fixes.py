@@ -9,13 +9,13 @@ from typing import Any, Collection, NamedTuple
 
 import mxnet as mx
 
-from .._graph.description import Description
-from .._graph.layers import Layer
-from .._mx import arrays, parameters
-from .._planning import reading
-from .._planning.precedence import is_set_on_purpose
-from .faults import Fault
-from .trial import Trial
+from ..._graph.description import Description
+from ..._graph.layers import Layer
+from ..._mx import arrays, parameters
+from ..._planning import reading
+from ..._planning.precedence import is_set_on_purpose
+from ..trial import Trial
+from .evidence import Fault
 
 _NAMES_IN_A_MESSAGE = 3
 

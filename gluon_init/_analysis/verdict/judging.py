@@ -7,16 +7,29 @@ import textwrap
 
 import numpy as np
 
-from .._graph.description import Description
-from .._mx import parameters
-from . import fixes
-from .checkpoints import Checkpoints
-from .faults import LOUD, Fault, Judge, first
-from .figures import Problem
-from .measuring import Measured
-from .spread import Spread
-from .trial import Trial
+from ..._graph.description import Description
+from ..._mx import parameters
+from ..checkpoints import Checkpoints
+from ..figures import Problem
+from ..measuring import Measured
+from ..spread import Spread
+from ..trial import Trial
+from . import equal_units, excess, fixes, limits, lost_signal
+from .evidence import Evidence, Fault, first
+from .limits import LOUD
 
+# Causes come before their effects: equal units, say, also lose the signal.
+_CHECKS = (
+    equal_units.symmetric,
+    excess.too_large,
+    lost_signal.samples_alike,
+    lost_signal.forgotten,
+    excess.chaotic,
+    excess.attention_stuck,
+    lost_signal.positions_alike,
+    lost_signal.dying,
+    equal_units.stuck,
+)
 # Fan-in scaling assumes data with a mean square and a variance of 1.
 LARGEST_DATA_MEAN_SQUARE = 10
 SMALLEST_DATA_VARIANCE = 1e-3
@@ -28,8 +41,9 @@ def judge(
     """The problems, and the cautions about a net that has none."""
     if nonfinite := _nonfinite(trial, net, layers, found):
         return [nonfinite], []
-    of_the_net = Judge(net, layers, found)
-    fault, problems = of_the_net.fault(), []
+    evidence = Evidence(net, layers, found)
+    fault = next(filter(None, (check(evidence) for check in _CHECKS)), None)
+    problems = []
     if reader := first(layers, lambda m: _reads_unstandardized(net, found, m)):
         data = found.spreads[reader.layer.input]
         figure = (
@@ -41,7 +55,22 @@ def judge(
         fault = None if fault and _follows_from(fault, data) else fault
     if fault:
         problems.append(_problem(fault, fixes.redraw(trial, net, fault)))
-    return problems, [] if problems else of_the_net.cautions()
+    return problems, [] if problems else _cautions(evidence)
+
+
+def _cautions(evidence: Evidence) -> list[str]:
+    """Starts that train, but only with some care."""
+    found = []
+    loss = max(evidence.found.first_loss.values(), default=0)
+    if loss > limits.EXCESSIVE_LOSS:
+        found.append(f"The first loss will be about {loss:.0f}, so use a small learning rate.")
+    signal = min((features.signal for _, features in evidence.features()), default=1)
+    if signal < limits.FAINT and evidence.net.depth > 2:
+        found.append(
+            f"The signal ends faint, at a variance of {signal:.2g}. Adam can rebuild it, but "
+            "plain SGD may not; gluon_init.auto_initialize gives a start for both."
+        )
+    return found
 
 
 def _problem(fault: Fault, fix: fixes.Fix) -> Problem:
@@ -51,7 +80,8 @@ def _problem(fault: Fault, fix: fixes.Fix) -> Problem:
 
 def _reads_unstandardized(net: Description, found: Checkpoints, measured: Measured) -> bool:
     value = measured.layer.input
-    if measured.layer.kind == "embedding" or value not in net.raw or value in found.binary:
+    reads_features = measured.layer.kind != "embedding" and not measured.layer.reads_state
+    if not reads_features or value not in net.raw or value in found.binary:
         return False
     data = found.spreads[value]
     # Joined to embeddings, which may start small, data shows only when it is large.

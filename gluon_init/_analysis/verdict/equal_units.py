@@ -1,0 +1,49 @@
+"""Units that gradient descent cannot tell apart, or cannot move."""
+
+from __future__ import annotations
+
+from ..._mx import parameters
+from .evidence import Evidence, Fault, first
+
+
+def symmetric(evidence: Evidence) -> Fault | None:
+    # Equal gradients show equal outgoing weights, unless there is no gradient at all.
+    equal = [
+        measured
+        for measured, following in zip(evidence.layers, evidence.layers[1:])
+        if measured.inseparable and not evidence.is_frozen(measured)
+        if measured.record.gradient or following.twins or measured.is_zero
+    ]
+    # A branch of zeros has a gentler fix, which ``stuck`` gives.
+    at = first(equal, lambda m: not (m.is_zero and m.layer in evidence.net.bypassed))
+    if not at:
+        return None
+    figure = (
+        f"{at.inseparable} units of '{at.name}' have the same incoming and outgoing weights as "
+        "another, so gradient descent cannot tell them apart."
+    )
+    weights = tuple(weight for measured in equal for weight in measured.layer.weights)
+    return Fault("symmetric", at, figure, since=at, insisted=weights)
+
+
+def stuck(evidence: Evidence) -> Fault | None:
+    """Two zeros in a row, as in an adapter: each one's gradient is a multiple of the other."""
+    layers = [
+        measured
+        for measured in evidence.layers
+        if measured.is_zero and not evidence.spread(measured).mean_square
+        if measured.record.gradient == 0 and measured.value in evidence.net.reached
+        if not evidence.is_frozen(measured)
+    ]
+    weights = [weight for measured in layers for weight in measured.layer.weights]
+    for left, right in evidence.net.added_products:
+        if not any(parameters.is_frozen(p) or parameters.values(p).any() for p in (left, right)):
+            layers += [m for m in evidence.layers if right in m.layer.weights]
+            weights.append(right)
+    if not layers:
+        return None
+    figure = (
+        f"A weight of '{layers[0].name}' is 0, and so is the factor that comes after it, so "
+        "neither can ever get a gradient."
+    )
+    return Fault("symmetric", layers[0], figure, insisted=tuple(weights), is_isolated=True)

@@ -1,0 +1,59 @@
+"""The size of embedding tables."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Iterator
+
+from .._graph.description import Description
+from .._graph.flow import kind, name
+from .._initializers.fan_in import FanIn
+from .._mx.graph import Value
+
+# σ·√width of a small table. Adam then reshapes it in few steps, and in an output layer that
+# shares it, a word's own score stays moderate.
+_SMALL = 0.3
+_ON_THE_WAY = ("scalar", "dropout", "reshape", "transpose", "copy", "pick", "split")
+
+
+def table_starts(net: Description) -> Iterator[tuple[Any, Any, str]]:
+    """Each table, with its initializer and the reason. Tables that are summed start alike."""
+    lookups = [layer for layer in net.layers if layer.kind == "embedding"]
+    tables = [weight for layer in lookups for weight in layer.weights]
+    tables += [parameter for parameter, role in net.roles.items() if role == "table"]
+    is_tied = any(weight in tables for head in net.heads for weight in head.weights)
+    learned = {layer.net_input for layer in lookups}
+    matched = {
+        weight: std
+        for layer in lookups
+        if (std := _matching_std(net, layer.net_input, learned)) and not is_tied
+        for weight in layer.weights
+    }
+    for table in tables:
+        small = _SMALL / math.sqrt(net.flow.parameter_shapes[table][-1])
+        if matched:
+            std, why = matched.get(table, 1), ", as large as the values that it is joined to"
+        elif is_tied:
+            std, why = small, ", small because the output layer shares one"
+        elif net.attentions:
+            std, why = small, ", small so that a transformer can reshape it quickly"
+        else:
+            std, why = 1, ""
+        yield table, FanIn(std, fan_in=1, count_bias=False), f"an embedding table{why}"
+
+
+def _matching_std(net: Description, value: Value, learned: set[Value]) -> float | None:
+    """If an embedding is joined to data or to fixed positions, the σ that gives it variance 1."""
+    flow, factor = net.flow, 1.0
+    while (op := flow.only_consumer(value)) and kind(op) in _ON_THE_WAY:
+        if name(op) in ("mul_scalar", "multiply_scalar"):
+            factor *= abs(op.setting("scalar")) or 1
+        value = op.outputs[0]
+    if op is None or kind(op) not in ("add", "concat"):
+        return None
+    for other in op.inputs:
+        is_fixed = other not in flow.data and not flow.origins(other)
+        is_features = other in net.raw and learned.isdisjoint(flow.ancestors(other))
+        if other != value and (is_fixed or is_features):
+            return 1 / factor
+    return None
