@@ -110,3 +110,72 @@ class Wired(Holder):
 def started(net, init="fanin", **options):
     gluon_init.initialize(net, init, seed=0, **options)
     return net
+
+
+def F():
+    """The module that has relu, sigmoid and softmax in the current array mode."""
+    return mx.npx if mx.util.is_np_array() else mx.nd
+
+
+def dot(left, right):
+    return (mx.np if mx.util.is_np_array() else mx.nd).dot(left, right)
+
+
+def joined(*parts):
+    if mx.util.is_np_array():
+        return mx.np.concatenate(parts, axis=1)
+    return mx.nd.concat(*parts, dim=1)
+
+
+def mlp(depth, activation, init="fanin", **options):
+    hidden = (nn.Dense(32, activation=activation) for _ in range(depth))
+    return started(stack(*hidden, nn.Dense(10)), init, **options)
+
+
+def verdict(net, *batch, **keywords):
+    problems = gluon_init.diagnose(net, *batch, **keywords).problems
+    return [(problem.kind, problem.layer) for problem in problems]
+
+
+def fixed(net, *inputs, **keywords):
+    """The net and the batch after pasting the fix for the net's one problem."""
+    (problem,) = gluon_init.diagnose(net, *inputs, **keywords).problems
+    assert problem.message.endswith(problem.fix.splitlines()[-1])
+    batch = inputs if len(inputs) > 1 else inputs[0]
+    names = {"net": net, "batch": batch, "keywords": keywords}
+    exec(problem.fix, {"gluon_init": gluon_init, "mx": mx, "np": np}, names)
+    return names["net"], names["batch"]
+
+
+def imported(net, batch, folder):
+    symbol, parameters = export(net, batch, folder)
+    return mx.gluon.SymbolBlock.imports(symbol, "data", parameters)
+
+
+def changed(net, before):
+    """The names of the parameters whose values differ from ``before``."""
+    now = all_values(net)
+    return {name for name in now if not np.array_equal(now[name], before[name], equal_nan=True)}
+
+
+def interrupted(job, at_line):
+    """Whether the job reached that many lines, of any module, and was interrupted there."""
+    lines = iter(range(at_line))
+
+    def trace(frame, event, argument):
+        # Python drops an exception that is raised in a finalizer.
+        if frame.f_code.co_name in ("__del__", "_remove"):
+            return None
+        if event == "line" and next(lines, None) is None:
+            raise KeyboardInterrupt
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        job()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(previous)
+    return False

@@ -13,7 +13,8 @@ def test_public_names():
         *("FanIn", "HighwayBias", "TruncNorm", "Highway", "Standardize"),
         *("VarianceScaling", "DeltaOrthogonal", "LooksLinear", "Recurrent"),
         *("initialize", "plan", "diagnose", "calibrate", "variance"),
-        *("LayerInfo", "Plan", "PlanEntry", "Keras", "PyTorch"),
+        *("LayerInfo", "Plan", "PlanEntry", "Keras", "PyTorch", "auto_initialize"),
+        *("Report", "LayerRecord", "Gate", "Problem", "Calibration", "Rescaling"),
     }
 
 

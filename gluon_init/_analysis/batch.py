@@ -42,7 +42,8 @@ class Batch:
 
     def first_with_gaps(self) -> tuple[int | str, Any] | None:
         """The position or keyword of the first input that holds NaN or inf, and that input."""
-        for place, given in (*enumerate(self.inputs), *self.keywords.items()):
+        places: list[tuple[int | str, Any]] = [*enumerate(self.inputs), *self.keywords.items()]
+        for place, given in places:
             converted = arrays.flatten(self._converted("inputs", given))
             if not all(np.isfinite(array.asnumpy()).all() for array in converted):
                 return place, given

@@ -213,9 +213,9 @@ def _rescale(scaler: Scaler, layer: Layer, goal: _Goal, name: str, note: str) ->
         scaler.rescale(layer, step)
         found = scaler.spread_of(layer)
         if abs(found.signal / earlier.signal - 1) < _NO_EFFECT * min(abs(step - 1), 1):
-            scaler.rescale(layer, 1 / step)
+            scaler.forget(layer)
             note = "its weight is normalized before use"
-            break
+            return Rescaling(name, before, before, 1.0, note)
         factor *= step
     if not note and not goal.is_met(found.signal):
         note = _NOT_CONVERGED

@@ -101,6 +101,11 @@ class Scaler:
             self.adjust(layer.biases[0], Adjustment(shift=(-factor * means).reshape(shape)))
         self.rescale(layer, factor)
 
+    def forget(self, layer: Layer) -> None:
+        """Drop the factors of a layer on which they have no effect."""
+        for weight in layer.weights:
+            del self.adjustments[weight]
+
     def adjust(self, parameter: Any, adjustment: Adjustment) -> None:
         self._replay.change(parameter, adjustment.of)
         self._note(parameter, adjustment)

@@ -16,7 +16,7 @@ from .._graph.description import Description
 from .._graph.layers import Layer
 from .._mx import modes, parameters, trainers
 from .._mx.adjusting import Adjuster, Adjustment
-from .._planning import checking
+from .._planning import checking, filling
 from .._planning.initializing import Decision, Rules, decide
 from .._planning.plan import Plan, PlanEntry
 from .._planning.precedence import Suggestion
@@ -112,7 +112,8 @@ def auto_initialize(
     def job() -> Plan:
         description = _described(trial, contexts)
         decision, starts = _decided(trial, description, rules, force_reinit)
-        decision.carry_out(seed, contexts)
+        restorers.insert(0, filling.snapshot(decision.choices, seed))
+        filling.fill(decision.choices, decision.default, seed, contexts)
         trial.finish([*description.flow.parameter_shapes])
         adjustments = _scaled(trial, description, decision, starts)
         Adjuster().apply(adjustments)  # to new arrays, which an undo drops

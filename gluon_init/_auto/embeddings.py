@@ -12,7 +12,7 @@ from .._mx.graph import Value
 
 # σ·√width of a small table. Adam then reshapes it in few steps, and in an output layer that
 # shares it, a word's own score stays moderate.
-_SMALL = 0.3
+_SMALL = 0.5
 _ON_THE_WAY = ("scalar", "dropout", "reshape", "transpose", "copy", "pick", "split")
 
 

@@ -25,6 +25,7 @@ class Place:
     layer: Layer
     is_head: bool
     is_deep: bool  # one of many layers in a row that no residual connection goes round
+    is_in_branch: bool  # a residual one
     mirrors_inputs: bool
     mirrors_outputs: bool
     reads_offset: bool  # its input comes from an activation that shifts the mean
@@ -70,6 +71,7 @@ def find_places(net: Description, new: Collection[Any]) -> list[Place]:
                 layer,
                 layer in net.heads,
                 is_deep and layer.net_input in plain,
+                layer in in_branch,
                 layer in mirrored_inputs,
                 layer in mirrored,
                 _reads_offset(net, layer),

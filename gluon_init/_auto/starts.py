@@ -20,6 +20,7 @@ from .places import Place
 _ORDINARY = 1.0
 _GENTLE = 0.2  # keeps tanh and sigmoid nearly linear, and the first gradient steps small
 _HEAD = 0.2
+_IN_BRANCH = 0.2
 _NORMED = 1.0
 # All the residual branches together add this share to the stream that they join.
 _ALL_BRANCHES = 0.1
@@ -76,7 +77,7 @@ def start_of(place: Place, totals: Totals) -> Start:
     if place.is_deep and layer.axes:
         return Start(DeltaOrthogonal(), "in a deep stack without skips", _GENTLE, is_centred)
     reason = f"followed by {activation}" if activation else "a linear layer"
-    return Start(FanIn(), reason, _ORDINARY, is_centred)
+    return Start(FanIn(), reason, _IN_BRANCH if place.is_in_branch else _ORDINARY, is_centred)
 
 
 def bias_of(place: Place, start: Start, totals: Totals) -> tuple[Any, str]:

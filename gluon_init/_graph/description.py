@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Callable, Collection, Iterator, Mapping
 
 from .._mx.graph import Graph, Operation, Value
@@ -45,6 +45,9 @@ class Description:
 
 def describe(graph: Graph) -> Description:
     flow = Flow(graph)
+    if flow.data.isdisjoint(graph.outputs):
+        graph = replace(graph, inputs=_with_unrecorded_inputs(graph))
+        flow = Flow(graph)
     bare = {layer.net_input: layer for layer in find_layers(flow)}
     layers = with_states_marked(
         flow, [with_followers(flow, layer, bare) for layer in bare.values()]
@@ -85,6 +88,13 @@ def describe(graph: Graph) -> Description:
         locate_samples(flow),
         tuple(dict.fromkeys(unknown)),
     )
+
+
+def _with_unrecorded_inputs(graph: Graph) -> tuple[Value, ...]:
+    """Where a net takes its batch through NumPy, say, what comes back has as many rows."""
+    rows = graph.shapes[graph.inputs[0]][:1]
+    alike = (value for value in graph.given if graph.shapes[value][:1] == rows)
+    return tuple(dict.fromkeys((*graph.inputs, *alike)))
 
 
 def _passes_gradient(op: Operation) -> bool:

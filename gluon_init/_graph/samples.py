@@ -12,10 +12,10 @@ from .layers import permutation
 
 
 class Samples(NamedTuple):
-    """An array's values, in memory order, have the shape (outer, count, the rest)."""
+    """An array's values, in memory order, have the shape (outer, size, the rest)."""
 
     outer: int
-    count: int
+    size: int
 
 
 def locate_samples(flow: Flow) -> dict[Value, Samples]:
@@ -33,7 +33,7 @@ def _follow(flow: Flow, first_axis: int) -> tuple[dict[Value, Samples], bool]:
         sources = flow.data_inputs(op)
         if not sources:
             continue
-        source = max(sources, key=lambda value: found[value].count == count)
+        source = max(sources, key=lambda value: found[value].size == count)
         for value in op.outputs:
             before, after = flow.shapes[source], flow.shapes[value]
             found[value] = _moved(op, found[source], before, after) or _by_size(after, count, 0)
@@ -58,21 +58,21 @@ def _moved(
     if kind(op) == "transpose":
         axis = permutation(op, len(before)).index(axis)
     elif name(op).endswith("_qk"):
-        return Samples(1, samples.count)
+        return Samples(1, samples.size)
     elif len(after) < len(before) and after[-1:] == before[-1:] and after[:axis] != before[:axis]:
         axis -= len(before) - len(after)  # an earlier axis was dropped
     elif after[axis : axis + 1] != before[axis : axis + 1]:
         return None
-    if not 0 <= axis < len(after) or after[axis] % samples.count:
+    if not 0 <= axis < len(after) or after[axis] % samples.size:
         return None
-    return Samples(math.prod(after[:axis]) * within, samples.count)
+    return Samples(math.prod(after[:axis]) * within, samples.size)
 
 
 def _axis(shape: tuple[int, ...], samples: Samples) -> int | None:
     """The axis that holds all the samples."""
     for axis, end in enumerate(itertools.accumulate(shape, lambda a, b: a * b)):
         if end > samples.outer:
-            holds_all = end % (samples.outer * samples.count) == 0
+            holds_all = end % (samples.outer * samples.size) == 0
             return axis if holds_all and samples.outer % (end // shape[axis]) == 0 else None
     return None
 

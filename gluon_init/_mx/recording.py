@@ -204,7 +204,10 @@ class _GraphReader:
             call = partial(_copy, arrays.context_of(first.array), first.array.dtype)
         if None in operands:
             # It overwrote one of its own inputs, so only its result is left.
-            name, call = f"{name} in place", partial(_result, [a.detach() for a in results])
+            name, call = (
+                f"{name} in place",
+                partial(_result, [sighting.array for sighting in seen.values()]),
+            )
         inputs = tuple(value for value in operands if value is not None)
         return Operation(name, node.get("attrs", {}), inputs, outputs, *first[1:], call)
 
@@ -222,7 +225,7 @@ def _recorded(candidates: Iterable[Any]) -> tuple[list[Any], dict[int, tuple[int
     text = ctypes.c_char_p()
     group = mx.sym.Group(list(symbols.values()))
     mx.base.check_call(mx.base._LIB.MXSymbolSaveToJSON(group.handle, ctypes.byref(text)))
-    saved = json.loads(text.value)
+    saved = json.loads(text.value or b"")
     return saved["nodes"], {key: (head[0], head[1]) for key, head in zip(symbols, saved["heads"])}
 
 

@@ -26,7 +26,7 @@ class Placeholder(mx.init.Initializer):
         self._shapes[self._parameter] = array.shape
         with arrays.overwriting(array) as out:
             scale = math.prod(out.shape[1:]) ** -0.5
-            out.flat = _NOISE[: out.size] * scale if out.ndim > 1 else 1
+            out.flat[:] = _NOISE[: out.size] * scale if out.ndim > 1 else 1  # repeats it
 
 
 def install(

@@ -1,20 +1,34 @@
+import io
+
 import digits
+import mxnet as mx
 import numpy as np
 import pytest
+import support
 from hypothesis import given
 from hypothesis import strategies as st
 from mxnet.gluon import nn
-from support import Holder, all_values, array, assert_same_values, normal, stack, tied_dense, values
+from support import (
+    Holder,
+    all_values,
+    array,
+    assert_same_values,
+    changed,
+    normal,
+    only_mxnet_1,
+    stack,
+    tied_dense,
+    values,
+)
 
-from gluon_init import FanIn, Highway, calibrate, diagnose, initialize
-from gluon_init._analysis import calibration
+from gluon_init import FanIn, Highway, calibrate, diagnose
+from gluon_init._analysis import progress
 
 X = normal(64, 8).asnumpy()
 
 
 def started(net, init="uniform", **options):
-    initialize(net, init, seed=0, **options)
-    return net
+    return support.started(net, init, **options)
 
 
 def signals(net, x):
@@ -112,24 +126,83 @@ def test_nan_restores_the_layers_before_it():
     assert_same_values(all_values(net), before)
 
 
-def test_each_layer_runs_a_fixed_number_of_times_whatever_the_depth():
-    runs = []
-    for depth in (2, 40):
-        net = started(stack(*(nn.Dense(8, "tanh", in_units=8) for _ in range(depth))))
-        seen = []
-        net[0].act.register_forward_hook(lambda *_, seen=seen: seen.append(1))
-        calibrate(net, X)
-        runs.append(len(seen))
-    assert runs == [2, 2]
+def test_the_nets_own_code_runs_once():
+    net, seen = started(stack(*(nn.Dense(8, "tanh", in_units=8) for _ in range(5)))), []
+    net[0].register_forward_hook(lambda *_: seen.append(1))
+    calibrate(net, X)
+    assert seen == [1]
 
 
-def test_progress_shows_only_when_it_takes_long(capsys, monkeypatch):
-    monkeypatch.setattr(calibration, "_SECONDS_BEFORE_PROGRESS", np.inf)
+@pytest.mark.parametrize(
+    ("wait", "is_terminal", "shown"), [(-1, True, True), (99, True, False), (-1, False, False)]
+)
+def test_progress_shows_only_in_a_long_run_on_a_terminal(wait, is_terminal, shown, monkeypatch):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr("sys.stderr", stream)
+    monkeypatch.setattr(progress, "_SECONDS_BEFORE_SHOWING", wait)
     calibrate(started(nn.Dense(4)), X)
-    assert capsys.readouterr().err == ""
-    monkeypatch.setattr(calibration, "_SECONDS_BEFORE_PROGRESS", -1)
-    calibrate(started(nn.Dense(4)), X)
-    assert capsys.readouterr().err == "\rcalibrate: layer 1 of 1\n"
+    assert ("calibrate: layer 1 of 1" in stream.getvalue()) == shown
+    assert "\n" not in stream.getvalue()
+
+
+def test_a_trained_batch_norm_net_predicts_as_before():
+    images = nn.HybridLambda(lambda *args: args[-1].reshape((-1, 1, 8, 8)))
+    body = (
+        nn.Conv2D(8, 3, activation="relu"),
+        nn.Conv2D(8, 3),
+        nn.BatchNorm(),
+        nn.Activation("relu"),
+    )
+    net = started(digits.classifier(images, *body))
+    trained = digits.train(net, epochs=4).accuracy
+    records = calibrate(net, digits.x_train[:128])
+    assert [record.note for record in records] == [
+        "before a BatchNorm with learned statistics"
+    ] * 2 + [""]
+    guesses = net(array(digits.x_test)).asnumpy().argmax(axis=1)
+    assert (guesses == digits.y_test).mean() > trained - 0.01 > 0.9
+
+
+@pytest.mark.parametrize("way", [{"grad_req": "null"}, {"lr_mult": 0}])
+def test_each_way_to_freeze(way):
+    net = started(stack(nn.Dense(4, in_units=8), nn.Dense(4, in_units=4)))
+    setattr(net[0].weight, *next(iter(way.items())))
+    before = all_values(net)
+    assert [record.note for record in calibrate(net, X)] == ["frozen", ""]
+    assert changed(net, before) == {"1.weight"}
+
+
+def test_a_weight_that_is_normalized_before_use_is_left_alone():
+    def wiring(net, x):
+        weight = net.w.data()
+        return support.dot(x, weight / ((weight**2).sum(axis=0, keepdims=True) ** 0.5))
+
+    net = started(support.Wired(wiring=wiring).own("w", shape=(8, 5)))
+    before = all_values(net)
+    assert [r.note for r in calibrate(net, X, target=9)] == ["its weight is normalized before use"]
+    assert not changed(net, before)
+
+
+@only_mxnet_1
+def test_a_sparse_embedding_keeps_every_row_and_its_trainer_goes_on():
+    net = nn.Sequential()
+    net.add(mx.gluon.contrib.nn.SparseEmbedding(1000, 8), nn.Dense(4, in_units=8))
+    trainer = mx.gluon.Trainer(started(net).collect_params(), "sgd", {"learning_rate": 1e-9})
+    tokens = array(np.arange(0, 1000, 11))
+
+    def step():
+        with mx.autograd.record():
+            out = net(tokens)
+        out.backward()
+        trainer.step(1)
+
+    step()
+    rows = net[0].weight._reduce().asnumpy()
+    calibrate(net, tokens[::2])
+    np.testing.assert_array_equal(net[0].weight._reduce().asnumpy(), rows)
+    step()
+    assert signals(net, tokens[::2]) == pytest.approx([1], rel=0.01)
 
 
 @pytest.mark.parametrize("option", [{"target": 0}, {"tolerance": -1}, {"max_steps": 0}])

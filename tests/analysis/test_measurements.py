@@ -6,16 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mxnet.gluon import nn, rnn
-from support import GLUON_2, Holder, array, normal, only_mxnet_1, stack, values
+from support import GLUON_2, Holder, array, normal, only_mxnet_1, stack, started, values
 
 from gluon_init import FanIn, Highway, HighwayBias, diagnose, initialize, variance
 
 X = np.random.default_rng(0).standard_normal((64, 6)).astype("float32")
-
-
-def started(net, init="fanin"):
-    initialize(net, init, seed=0)
-    return net
 
 
 def net_input(layer, x):
@@ -84,11 +79,6 @@ def test_batch_norm_uses_the_batch_and_leads_to_the_activation():
     assert second.signal_variance == pytest.approx(900 * 0.4, rel=0.1)
 
 
-class CustomHighway(Holder):
-    def forward(self, x):
-        return self.both(x)[:, :6]
-
-
 def assert_gates_apart(block, layer):
     report, u = diagnose(block, X), net_input(layer, X)
     (record,) = report.layers
@@ -102,11 +92,6 @@ def assert_gates_apart(block, layer):
 def test_highway_shows_transform_and_gate_apart(array_mode):
     block = started(Highway(6, 1, "tanh", HighwayBias(0, -10)))
     assert assert_gates_apart(block, block.hnet[0]).saturated < 0.1
-
-
-def test_a_custom_highway_is_known_by_its_bias():
-    block = started(CustomHighway(both=nn.Dense(12)), HighwayBias())
-    assert_gates_apart(block, block.both)
 
 
 def test_gluonnlps_highway(nlp):

@@ -1,7 +1,6 @@
 """Ctrl-C, wherever it lands in ``initialize``, leaves the net and the streams as they were."""
 
 import signal
-import sys
 import threading
 import time
 
@@ -9,7 +8,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn
-from support import all_values, assert_same_values, printed_by, stack
+from support import all_values, assert_same_values, interrupted, printed_by, stack
 
 from gluon_init import initialize
 
@@ -19,29 +18,6 @@ STEP = 29  # in lines; 1 tries them all, and takes minutes
 class FromNumPy(mx.init.Initializer):
     def _init_weight(self, name, arr):
         arr[:] = mx.nd.array(np.random.normal(size=arr.shape)).asnumpy()
-
-
-def interrupted(job, at_line):
-    """Whether the job reached that many lines, of any module, and was interrupted there."""
-    lines = iter(range(at_line))
-
-    def trace(frame, event, argument):
-        # Python drops an exception that is raised in a finalizer.
-        if frame.f_code.co_name in ("__del__", "_remove"):
-            return None
-        if event == "line" and next(lines, None) is None:
-            raise KeyboardInterrupt
-        return trace
-
-    previous = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        job()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.settrace(previous)
-    return False
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

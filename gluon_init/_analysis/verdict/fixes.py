@@ -74,7 +74,8 @@ def _keys_for(trial: Trial, wanted: set[Any], allowed: set[Any], on_purpose: set
     mixed = {
         block for p, name in trial.names.items() if p not in allowed for block in _blocks(name)
     }
-    keys, named = [], []
+    keys: list[str] = []
+    named: list[str] = []
     for parameter, name in trial.names.items():
         if parameter not in wanted:
             continue

@@ -79,7 +79,7 @@ def dying(evidence: Evidence) -> Fault | None:
     at = first(rectified, lambda m: (m.record.dead or 0) >= limits.DYING_SHARE)
     if not at or min(len(rectified), evidence.net.depth) < limits.DYING_DEPTH:
         return None
-    if evidence.net.samples[at.value].count < _SAMPLES_TO_COUNT_DEAD:
+    if evidence.net.samples[at.value].size < _SAMPLES_TO_COUNT_DEAD:
         return None
     return Fault("dead", at, _death(at, "because so many layers make the samples look alike"))
 

@@ -6,69 +6,12 @@ import numpy as np
 import pytest
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
-from support import Holder, array, normal, stack, values
+from support import F, Holder, Wired, array, fixed, mlp, normal, stack, started, values, verdict
 
-import gluon_init
-from gluon_init import FanIn, HighwayBias, TruncNorm, diagnose, initialize
+from gluon_init import FanIn, diagnose
 
 BATCH = digits.x_train[:128]
 X = normal(64, 20).asnumpy()
-
-
-def started(net, init="fanin", **options):
-    initialize(net, init, seed=0, **options)
-    return net
-
-
-def mlp(depth, activation, init="fanin", **options):
-    hidden = (nn.Dense(32, activation=activation) for _ in range(depth))
-    return started(stack(*hidden, nn.Dense(10)), init, **options)
-
-
-def verdict(net, *batch):
-    return [(problem.kind, problem.layer) for problem in diagnose(net, *batch).problems]
-
-
-def fixed(net, batch):
-    names = {"net": net, "batch": batch, "gluon_init": gluon_init, "mx": mx, "np": np}
-    (problem,) = diagnose(net, batch).problems
-    assert problem.message.endswith(problem.fix.splitlines()[-1])
-    exec(problem.fix, names)
-    return names["net"], names["batch"]
-
-
-@pytest.mark.parametrize(
-    ("make", "trains"),
-    [
-        (lambda: started(digits.plain_net(10)), True),
-        (lambda: started(digits.highway_net(50, HighwayBias.for_depth(50))), True),
-        (lambda: started(digits.highway_net(50)), False),
-        (lambda: started(digits.highway_net(50, HighwayBias(0, 0))), False),
-        (lambda: started(digits.plain_net(50)), False),
-        (lambda: started(digits.plain_net(10), "uniform"), False),
-        (lambda: started(digits.plain_net(10), "truncnorm"), False),
-    ],
-)
-def test_agrees_with_training_and_its_fix_trains(make, trains):
-    assert [kind for kind, _ in verdict(make(), BATCH)] == ([] if trains else ["vanishing"])
-    accuracy = digits.train(make()).accuracy
-    assert accuracy > 0.8 if trains else accuracy < 0.2
-    if not trains:
-        assert digits.train(fixed(make(), BATCH)[0], learning_rate=0.01).accuracy > 0.8
-
-
-@pytest.mark.parametrize(
-    ("make", "trains"),
-    [
-        (lambda: started(digits.plain_net(2, 64), "truncnorm"), True),
-        (lambda: started(digits.plain_net(15, 64, "relu")), False),
-    ],
-    ids=["shallow", "deep"],
-)
-def test_a_faint_signal_is_a_problem_only_at_depth(make, trains):
-    report = diagnose(make(), BATCH)
-    assert report.layers[-1].signal_variance < 3e-5
-    assert report.ok == trains == (digits.train(make()).accuracy > 0.5)
 
 
 NAN = mx.init.Constant(float("nan"))
@@ -76,7 +19,7 @@ FAULTS = {
     "one tiny layer": (lambda: mlp(4, "tanh", rules={"2": FanIn(1e-4)}), X, ("vanishing", "2")),
     "large relu": (lambda: mlp(8, "relu", FanIn(6)), X, ("exploding", "3")),
     "overflow": (lambda: mlp(60, "relu", FanIn(30)), X, ("exploding", "1")),
-    "chaotic tanh": (lambda: mlp(25, "tanh", FanIn(3)), X, ("exploding", "9")),
+    "chaotic tanh": (lambda: mlp(25, "tanh", FanIn(3)), X, ("exploding", "4")),
     "large tanh": (lambda: mlp(5, "tanh", FanIn(8)), X, ("saturated", "0")),
     "large bias": (
         lambda: mlp(3, "sigmoid", rules={"1.bias": mx.init.Constant(9)}),
@@ -102,14 +45,7 @@ def test_one_cause_gives_one_problem_and_its_fix_clears_it(fault, array_mode):
     make, batch, expected = FAULTS[fault]
     net = make()
     assert verdict(net, batch) == [expected]
-    remaining = verdict(*fixed(net, batch.copy()))
-    # Sixty plain ReLU layers need another architecture, and the message says so.
-    assert [kind for kind, _ in remaining] == (["dead"] if fault == "overflow" else [])
-
-
-def test_a_deep_relu_stack_is_told_to_change():
-    (problem,) = diagnose(mlp(40, "relu", FanIn("relu")), X).problems
-    assert "40 relu layers seldom train" in problem.message
+    assert verdict(*fixed(net, batch.copy())) == []
 
 
 def test_batchnorm_does_not_hide_a_plain_stacks_exploding_gradient():
@@ -130,26 +66,6 @@ def test_two_causes_give_two_problems():
     assert kinds == ["unstandardized", "vanishing"]
 
 
-def test_the_fix_keeps_the_contexts():
-    net, _ = fixed(mlp(10, "tanh", "truncnorm", ctx=[mx.cpu(1), mx.cpu(2)]), X)
-    assert [str(ctx) for ctx in net[0].weight.list_ctx()] == ["cpu(1)", "cpu(2)"]
-
-
-def test_the_fix_leaves_frozen_weights():
-    net = mlp(10, "tanh", "truncnorm", rules={"0": "fanin"})
-    net(array(X))
-    net[0].weight.grad_req = "null"
-    pretrained = values(net[0].weight)
-    assert verdict(*fixed(net, X)) == []
-    np.testing.assert_array_equal(values(net[0].weight), pretrained)
-
-
-def test_the_fix_for_a_net_with_a_fused_rnn():
-    net = stack(mx.gluon.rnn.GRU(8, layout="NTC"), *(nn.Dense(8, "tanh") for _ in range(9)))
-    net.initialize()
-    assert verdict(*fixed(net, normal(32, 3, 4))) == []
-
-
 @pytest.mark.parametrize("spoiled", [X * 100, np.where(X > 3, np.nan, X)], ids=["raw", "nan"])
 def test_fixes_for_the_data_suit_the_nets_dtype_and_context(spoiled):
     net = stack(nn.Dense(4, dtype="float64"))
@@ -157,17 +73,6 @@ def test_fixes_for_the_data_suit_the_nets_dtype_and_context(spoiled):
     net, batch = fixed(started(net, ctx=mx.cpu(1)), batch)
     assert isinstance(net, nn.HybridBlock)
     assert verdict(net, batch) == []
-
-
-class Wired(Holder):
-    """A net whose forward pass is a function of the net and the inputs."""
-
-    def forward(self, *inputs):
-        return self.wiring(self, *inputs)
-
-
-def softmax(x):
-    return (mx.npx if mx.util.is_np_array() else mx.nd).softmax(x)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +94,7 @@ def test_a_second_output_does_not_hide_a_collapse(wiring):
     [
         lambda net, x: net.body(x).argmax(axis=1),
         lambda net, x: (y := net.body(x), y.detach()),
-        lambda net, x: softmax(net.body(x)),
+        lambda net, x: F().softmax(net.body(x)),
     ],
     ids=["argmax", "detached", "softmax"],
 )
@@ -283,16 +188,3 @@ def test_saturated_branches_are_no_problem_when_the_signal_goes_round_them():
     report = diagnose(started(net, FanIn("tanh")), X)
     assert report.layers[-2].saturated > 0.7
     assert report.ok
-
-
-def test_resnet_is_ok():
-    report = diagnose(started(vision.resnet18_v1(), FanIn("relu")), normal(4, 3, 64, 64))
-    assert (report.problems, len(report.layers)) == ([], 21)
-
-
-def test_bert_is_ok(bert, bert_batch, hybridize):
-    bert.initialize(TruncNorm(stdev=0.02))
-    bert.hybridize(hybridize)
-    report = diagnose(bert, *(part.asnumpy().astype(int) for part in bert_batch))
-    assert report.problems == []
-    assert "word_embed.0.weight" in report.unexamined

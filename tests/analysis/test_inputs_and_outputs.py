@@ -1,0 +1,257 @@
+"""``diagnose``, ``calibrate`` and ``auto_initialize`` run whatever Gluon runs, or say why not."""
+
+import typing
+from dataclasses import dataclass
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet.gluon import nn
+from support import (
+    Wired,
+    all_values,
+    array,
+    changed,
+    fixed,
+    imported,
+    normal,
+    only_mxnet_1,
+    stack,
+    started,
+    verdict,
+)
+
+import gluon_init
+from gluon_init import Standardize, auto_initialize, calibrate, diagnose
+
+X = normal(16, 4).asnumpy()
+
+
+def restart(net, *inputs, **keywords):
+    return auto_initialize(net, *inputs, force_reinit=True, seed=0, **keywords)
+
+
+each_call = pytest.mark.parametrize("call", [diagnose, calibrate, restart])
+
+
+def make_net():
+    return started(stack(nn.Dense(8, "tanh", in_units=4), nn.BatchNorm(), nn.Dense(3)))
+
+
+def wired(wiring):
+    return started(
+        Wired(wiring=wiring, a=nn.Dense(4, "tanh", in_units=4), b=nn.Dense(4, in_units=4))
+    )
+
+
+@each_call
+def test_either_kind_of_array_and_inside_a_recording(call):
+    with mx.autograd.record():
+        batches = X, X.tolist(), mx.nd.array(X), mx.nd.array(X).as_np_ndarray()
+        assert len({str(call(make_net(), batch)) for batch in batches}) == 1
+        assert mx.autograd.is_recording()
+
+
+@each_call
+@pytest.mark.parametrize(
+    ("make", "batch", "message"),
+    [
+        (make_net, [np.ones((1, 4))], r"shape \(1, 4\).*at least 2 rows"),
+        (make_net, [], "Pass one batch"),
+        (make_net, [[["a"], ["b"]]], "not an array of numbers"),
+        (make_net, [np.ma.masked_greater(X, 1)], "masked"),
+        (make_net, [(X, np.arange(16))], r"look like \(data, labels\)"),
+        (make_net, [X, np.arange(16)], r"look like \(data, labels\)"),
+        (make_net, [X[0]], r"shape \(4,\), which has no axis for the samples"),
+        (lambda: wired(lambda net, x: net.a(x).asnumpy()), [X], "holds no MXNet array"),
+        (nn.Flatten, [X], "nothing to examine"),
+        (lambda: "net", [X], "net is a str"),
+        (lambda: stack(Standardize(), nn.Dense(2)), [X], "Call fit"),
+    ],
+)
+def test_bad_input(call, make, batch, message):
+    with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
+        call(make(), *batch)
+
+
+@pytest.mark.parametrize("call", [diagnose, calibrate])
+def test_a_net_without_values(call):
+    with pytest.raises(ValueError, match=r"not initialized: 'weight'.*initialize\(net\)"):
+        call(nn.Dense(2), X)
+
+
+@each_call
+def test_a_text_column_is_named(call):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(X).assign(city="Oslo")
+    with pytest.raises(TypeError, match="'city'"):
+        call(make_net(), frame)
+
+
+@pytest.mark.parametrize("call", [calibrate, restart])
+def test_identical_rows_are_refused(call):
+    net = started(stack(nn.Dense(5, in_units=4, dtype="float64"), nn.Dropout(0.5)))
+    before = all_values(net)
+    with pytest.raises(ValueError, match="all the same"):
+        call(net, np.tile([0.1, 0.7, 0.3, 1.9], (7, 1)))
+    assert not changed(net, before)
+
+
+class Masked(nn.Block):
+    def __init__(self):
+        super().__init__()
+        self.dense = nn.Dense(4)
+
+    def forward(self, x, scale=1, mask=None):
+        return self.dense(x * scale * mask)
+
+
+@each_call
+def test_keyword_inputs(call):
+    mask = np.tile([1, 1, 0, 0], (16, 1))
+    assert str(call(started(Masked()), X, mask=mask)) == str(call(started(Masked()), X, 1, mask))
+    with pytest.raises(TypeError, match="no further input called 'maks'.*x, scale, mask"):
+        call(started(Masked()), X, maks=mask)
+
+
+def test_the_fix_passes_keywords_on():
+    net, _ = fixed(started(Masked(), gluon_init.FanIn(1e4)), X, mask=np.ones_like(X))
+    assert verdict(net, X, mask=np.ones_like(X)) == []
+
+
+@each_call
+def test_prediction_mode(call):
+    def detector(net, x, targets=None):
+        if mx.autograd.is_training() and targets is None:
+            raise KeyError("targets")
+        return net.b(net.a(x))
+
+    with pytest.raises(KeyError):
+        call(wired(detector), X)
+    assert call(wired(detector), X, train_mode=False)
+
+
+def test_prediction_mode_has_no_dropout_and_stored_statistics():
+    net = started(stack(nn.Dense(9), nn.BatchNorm(), nn.Dropout(0.5), nn.Dense(3)))
+    signal = diagnose(net, X, train_mode=False).layers[-1].signal_variance
+    assert signal == pytest.approx(net(array(X)).asnumpy().var(axis=0).mean(), rel=1e-4)
+
+
+@dataclass
+class Output:
+    scores: object
+    label: str = "text"
+
+
+@only_mxnet_1
+def test_an_object_that_holds_the_outputs():
+    report = diagnose(wired(lambda net, x: Output([net.b(net.a(x))])), X)
+    assert report.layers[-1].gradient == pytest.approx(1)
+
+
+def paused(net, x):
+    with mx.autograd.pause():
+        hidden = net.a(x)
+    return net.b(hidden)
+
+
+@pytest.mark.parametrize(
+    ("wiring", "gradient"), [(paused, None), (lambda net, x: net.b(net.a(x).detach()), 0)]
+)
+def test_a_layer_without_a_gradient_has_its_forward_figures_and_is_frozen(wiring, gradient):
+    net = wired(wiring)
+    first, _ = diagnose(net, X).layers
+    whole = diagnose(wired(lambda net, x: net.b(net.a(x))), X).layers[0]
+    assert (first.variance, first.saturated) == (whole.variance, whole.saturated)
+    assert first.gradient == gradient
+    before = all_values(net)
+    assert [record.note for record in calibrate(net, X, target=9)] == ["frozen", ""]
+    restart(net, X)
+    assert changed(net, before) == {"b.weight", "b.bias"}
+
+
+def in_place_on_the_input(net, x):
+    x *= 2
+    return net.b(net.a(x))
+
+
+def in_place_while_paused(net, x):
+    hidden = net.a(x * 2)
+    with mx.autograd.pause():
+        net.b.bias.data()[:] += 1
+    return net.b(hidden)
+
+
+@pytest.mark.parametrize("wiring", [in_place_on_the_input, in_place_while_paused])
+def test_a_net_that_writes_in_place(wiring):
+    net, x = wired(wiring), array(X)
+    before = all_values(net)
+    expected = diagnose(wired(lambda net, x: net.b(net.a(x * 2))), X).layers
+    signals = [record.signal_variance for record in diagnose(net, x).layers]
+    assert signals == pytest.approx([record.signal_variance for record in expected], rel=1e-4)
+    assert not changed(net, before)
+    np.testing.assert_array_equal(x.asnumpy(), X)
+
+
+@only_mxnet_1
+def test_a_batch_that_passes_through_numpy():
+    net = wired(lambda net, x: net.b(net.a(array(np.tanh(x.asnumpy())))))
+    assert [record.name for record in calibrate(net, X)] == ["a", "b"]
+
+
+@only_mxnet_1
+def test_a_hybridized_block_that_is_no_child():
+    helper = stack(*(nn.Activation("tanh") for _ in range(4)))
+    helper.hybridize()
+    net = wired(lambda net, x: net.b(helper(net.a(x))))
+    calibrate(net, X)
+    assert net(array(X)).asnumpy().var(axis=0).mean() == pytest.approx(1, rel=0.06)
+
+
+@only_mxnet_1
+@each_call
+@pytest.mark.parametrize("reimport", [False, True])
+def test_sync_batch_norm_does_not_wait_for_other_devices(call, reimport, tmp_path):
+    norm = mx.gluon.contrib.nn.SyncBatchNorm(num_devices=2)
+    net, x = started(stack(nn.Conv2D(3, 1), norm, nn.Dense(2))), normal(8, 2, 3, 3)
+    assert call(imported(net, x, tmp_path) if reimport else net, x)
+
+
+@only_mxnet_1
+@each_call
+def test_a_use_np_block_without_the_global_switch(call, hybridize):
+    @mx.util.use_np
+    class Net(nn.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b = nn.Dense(8), nn.Dense(2)
+
+        def hybrid_forward(self, F, x):
+            return self.b(F.np.tanh(self.a(x)))
+
+    net = started(Net())
+    net.hybridize(hybridize)
+    assert call(net, X)
+    assert not mx.util.is_np_array()
+    assert isinstance(net(mx.np.array(X)), mx.np.ndarray)
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        X[:, 0] * 100,
+        tuple(map(tuple, np.where(X > 1, np.nan, X))),
+        np.broadcast_to(np.inf, X.shape),
+    ],
+    ids=["one column", "tuples", "read-only"],
+)
+def test_the_fix_for_the_data_runs_on_any_batch(batch):
+    before = verdict(started(stack(nn.Dense(3))), batch)
+    assert verdict(*fixed(started(stack(nn.Dense(3))), batch)) != before
+
+
+@pytest.mark.parametrize("name", sorted(set(gluon_init.__all__) - {"variance"}))
+def test_type_hints_resolve_and_docstrings_exist(name):
+    public = getattr(gluon_init, name)
+    typing.get_type_hints(public)
+    assert public.__doc__

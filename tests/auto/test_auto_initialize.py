@@ -1,0 +1,233 @@
+"""What ``auto_initialize`` gives each place, and that nets train from it."""
+
+import digits
+import mxnet as mx
+import nets
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mxnet.gluon import nn
+from support import (
+    F,
+    Wired,
+    all_values,
+    array,
+    assert_same_values,
+    changed,
+    imported,
+    joined,
+    normal,
+    only_mxnet_1,
+    stack,
+    started,
+    values,
+)
+
+from gluon_init import HighwayBias, Standardize, auto_initialize, diagnose
+
+X = normal(128, 10).asnumpy()
+
+
+def reasons(entries):
+    return {entry.name: entry.reason for entry in entries}
+
+
+@pytest.mark.parametrize(
+    ("make", "rate"),
+    [
+        (lambda: digits.plain_net(60, 32, "relu"), 0.003),
+        (lambda: digits.plain_net(30, 32, "sigmoid"), 0.01),
+        (lambda: digits.plain_net(50, 32, "tanh"), 0.003),
+        (lambda: digits.classifier(nets.residual_mlp(30, width=16)), 0.01),
+        (lambda: digits.highway_net(50), 0.1),
+    ],
+    ids=["relu", "sigmoid", "tanh", "residual", "highway"],
+)
+def test_deep_nets_train(make, rate):
+    net = make()
+    auto_initialize(net, digits.x_train[:256], seed=0)
+    assert diagnose(net, digits.x_train[:128]).ok
+    assert digits.train(net, rate).accuracy > 0.85
+
+
+@pytest.mark.parametrize("activation", ["relu", "leaky", "gelu", "swish"])
+@pytest.mark.parametrize("functional", [False, True])
+def test_a_deep_rectifier_stack_starts_as_a_linear_map(activation, functional):
+    net = nets.mlp(20, activation, 16, functional=functional)
+    auto_initialize(net, X)
+    left, right, both = (net(array(x)).asnumpy() for x in (X[:9], X[9:18], X[:9] + X[9:18]))
+    np.testing.assert_allclose(left + right, both, atol=1e-3)
+    assert left.std() > 0.2
+
+
+@given(widths=st.lists(st.integers(3, 8), min_size=10, max_size=14), scale=st.floats(0.3, 3))
+def test_any_widths_keep_the_signal(widths, scale):
+    net = stack(*(nn.Dense(width, "relu") for width in widths), nn.Dense(3))
+    auto_initialize(net, X * scale, seed=0)
+    assert net(array(X * scale)).asnumpy().var(axis=0).mean() > 0.1
+
+
+def test_all_residual_branches_together_add_a_tenth(array_mode, hybridize):
+    blocks = [
+        Wired(
+            wiring=lambda n, x: x + n.out(n.inner(x)), inner=nn.Dense(50, "relu"), out=nn.Dense(200)
+        )
+        for _ in range(20)
+    ]
+    net = nn.Sequential()
+    net.add(*blocks)
+    net.hybridize(hybridize)
+    x = 3 * normal(200, 200)
+    assert reasons(auto_initialize(net, x))["7.out.weight"] == "ends a residual branch"
+    assert (net(x) - x).asnumpy().var() == pytest.approx(0.105 * 9, rel=0.03)
+
+
+def test_the_plans_std_is_that_of_the_values():
+    net = stack(nn.Dense(300, "relu"), nn.Dense(300))
+    for entry in auto_initialize(net, normal(128, 100) * 2)[::2]:
+        assert all_values(net)[entry.name].std() == pytest.approx(entry.std, rel=0.02)
+        assert "on the batch" in entry.note
+
+
+def test_a_seed_fixes_the_values_whatever_the_form_or_the_stream(tmp_path):
+    def make(**options):
+        return stack(nn.Dense(8, "relu", **options), nn.Dropout(0.5), nn.Dense(2))
+
+    first, second, third = make(), make(in_units=10), make()
+    second.hybridize()
+    for net, seed in ((first, 3), (second, 3), (third, 4)):
+        mx.random.seed(np.random.randint(1000))
+        auto_initialize(net, X, seed=seed)
+    assert_same_values(all_values(first), all_values(second))
+    assert "0.weight" in changed(third, all_values(first))
+
+
+def test_rules_and_deliberate_values_win_but_a_generic_scheme_does_not():
+    prior = mx.init.Constant(-4.6)
+    net = stack(
+        nn.Dense(8, "relu", weight_initializer=mx.init.Normal(9)),
+        nn.Dense(8, "relu"),
+        nets.Highway(8, 1, highway_bias=HighwayBias(0, -7)),
+        nn.Dense(1, bias_initializer=prior),
+    )
+    sources = {e.name: e.source for e in auto_initialize(net, X, rules={"1.weight": 0.25})}
+    assert (values(net[1].weight) == 0.25).all()
+    assert (values(net[2].hnet[0].bias)[-1], values(net[3].bias)[0]) == pytest.approx((-7, -4.6))
+    assert values(net[0].weight).std() < 1
+    assert [sources[name] for name in ("0.weight", "1.weight", "3.bias")] == [
+        "default",
+        "rule",
+        "layer",
+    ]
+
+
+@pytest.mark.parametrize("reimport", [False, True])
+def test_a_new_head_on_a_loaded_model(reimport, tmp_path):
+    backbone = started(
+        stack(nn.Dense(8), nn.BatchNorm(), nn.Activation("relu")), "ones", ctx=mx.cpu()
+    )
+    backbone(array(X))
+    backbone = imported(backbone, array(X), tmp_path) if reimport else backbone
+    before = all_values(backbone)
+    net = Wired(wiring=lambda n, x: n.head(n.backbone(x)), backbone=backbone, head=nn.Dense(3))
+    found = reasons(auto_initialize(net, X))
+    assert not changed(backbone, before)
+    assert found.pop("head.weight") == "makes the output"
+    assert {found[name] for name in found if "backbone" in name} == {"has values already"}
+
+
+def test_a_new_adapter_leaves_a_loaded_models_output_as_it_is():
+    def wiring(net, x):
+        hidden = net.first(x) + net.up(net.down(x))
+        return net.last(hidden + net.outer(net.inner(hidden)))
+
+    loaded = {"first": started(nn.Dense(8, in_units=10)), "last": started(nn.Dense(2, in_units=8))}
+    new = {
+        "down": nn.Dense(2),
+        "up": nn.Dense(8),
+        "inner": nn.Dense(3, "relu"),
+        "outer": nn.Dense(8),
+    }
+    net = Wired(wiring=wiring, **loaded, **new)
+    auto_initialize(net, X)
+    np.testing.assert_array_equal(net(array(X)).asnumpy(), net.last(net.first(array(X))).asnumpy())
+    assert diagnose(net, X).ok
+
+
+def test_auto_as_a_rule_and_a_warning_when_nothing_is_new():
+    net = started(stack(nn.Dense(8, in_units=10), nn.Dense(2, in_units=8)))
+    before = all_values(net)
+    with pytest.warns(UserWarning, match="already initialized") as caught:
+        auto_initialize(net, X)
+    assert caught[0].filename == __file__
+    auto_initialize(net, X, rules={"1": "Auto", "*": "keep"}, force_reinit=True)
+    assert changed(net, before) == {"1.weight", "1.bias"}
+
+
+def test_what_is_not_understood_gets_the_fan_in_rule_and_a_note():
+    net = Wired(wiring=lambda n, x: n.dense(x) ** n.odd.data(), dense=nn.Dense(4, "sigmoid"))
+    net.own("odd", shape=(1, 4)).unused = nn.Dense(5000, in_units=3)
+    entries = {entry.name: entry for entry in auto_initialize(net, X, seed=0)}
+    assert "not understood" in entries["odd"].note
+    assert "did not run" in entries["unused.weight"].note
+    assert values(net.unused.weight).std() == pytest.approx(0.5, rel=0.03)
+
+
+def test_a_failure_leaves_the_net_without_values_or_shapes():
+    net = stack(nn.Dense(4), nn.Dense(2))
+    shape = net[0].weight.shape
+    with pytest.raises(ValueError, match="'0' has variance nan"):
+        auto_initialize(net, np.where(X > 2, np.nan, X))
+    assert net[0].weight.shape == shape
+    with pytest.raises(RuntimeError, match="not been initialized"):
+        net[0].weight.data()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_contexts_and_dtypes(dtype):
+    net, contexts = (
+        stack(Standardize().fit(X), nn.Dense(4, "sigmoid"), nn.Dense(2)),
+        [mx.cpu(1), mx.cpu(2)],
+    )
+    net.cast(dtype)
+    auto_initialize(net, X, ctx=contexts)
+    first, second = (net(array(X, dtype, ctx)).asnumpy() for ctx in contexts)
+    np.testing.assert_array_equal(first, second)
+    assert np.square(first).mean() == pytest.approx(0.2, rel=0.01)
+
+
+@only_mxnet_1
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_a_recurrent_layer_remembers_the_first_step(kind):
+    net, x = nets.Recurrent(kind), np.random.randn(32, 60, 2)
+    auto_initialize(net, x)
+    other = np.concatenate([-x[:, :10], x[:, 10:]], axis=1)
+    assert (net(array(x)) - net(array(other))).asnumpy().std() > 0.1
+
+
+def test_the_gates_of_a_cell_written_by_hand(array_mode):
+    def wiring(net, x):
+        state = cell = x[:, 0, :4] * 0
+        for step in range(x.shape[1]):
+            both = net.gates(joined(x[:, step], state))
+            new, out, keep, write = (both[:, i : i + 4] for i in range(0, 16, 4))
+            cell = F().sigmoid(keep) * cell + F().sigmoid(write) * F().relu(new)
+            state = F().sigmoid(out) * cell
+        return net.head(state)
+
+    net = Wired(wiring=wiring, gates=nn.Dense(16), head=nn.Dense(2))
+    auto_initialize(net, np.random.randn(16, 11, 5))
+    new, out, keep, write = values(net.gates.bias).reshape(4, 4)
+    assert (keep.max(), write.min()) == pytest.approx((np.log(10), -np.log(10)))
+    assert not new.any()
+    assert not out.any()
+
+
+def test_an_embedding_matches_the_fixed_positions_that_it_is_added_to():
+    def wiring(net, tokens):
+        return net.head(net.table(tokens) * 4 + normal(128, 400))
+
+    net = Wired(wiring=wiring, table=nn.Embedding(100, 400), head=nn.Dense(2))
+    auto_initialize(net, np.random.randint(100, size=128))
+    assert values(net.table.weight).std() == pytest.approx(0.25, rel=0.03)

@@ -1,0 +1,97 @@
+"""Models that others wrote: every weight is read, and their own start raises no alarm."""
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet.gluon.model_zoo import vision
+from support import all_values, changed, normal
+
+from gluon_init import TruncNorm, VarianceScaling, auto_initialize, calibrate, diagnose
+
+TOKENS = np.random.default_rng(0).integers(50, size=(7, 6))
+
+
+def assert_read_and_sound(report):
+    assert (report.unexamined, report.unknown_operators, report.problems) == ([], [], [])
+
+
+# One of each family; benchmarks/zoo.py runs them all.
+@pytest.mark.parametrize(
+    ("name", "size", "depth"),
+    [
+        ("alexnet", 63, 8),
+        ("vgg11_bn", 32, 11),
+        ("resnet18_v1", 64, 18),
+        ("resnet50_v2", 64, 50),
+        ("squeezenet1.1", 224, 18),
+        ("mobilenet0.25", 64, 28),
+        ("mobilenetv2_0.25", 64, 54),
+        ("densenet121", 224, 121),
+        ("inceptionv3", 299, 48),
+    ],
+)
+def test_the_zoo(name, size, depth):
+    net = vision.get_model(name)
+    net.initialize(VarianceScaling(2))
+    report = diagnose(net, normal(2 if size > 200 else 8, 3, size, size))
+    assert_read_and_sound(report)
+    assert report.depth == depth
+
+
+def test_bert(bert, bert_batch, hybridize):
+    bert.initialize(TruncNorm(stdev=0.02))
+    bert.hybridize(hybridize)
+    tokens, types, lengths = (part.asnumpy().astype(int) for part in bert_batch)
+    assert_read_and_sound(diagnose(bert, tokens, types, valid_length=lengths))
+
+
+def test_calibrate_reaches_berts_attention(bert, bert_batch):
+    bert.initialize(TruncNorm(stdev=0.02))
+    bert(*bert_batch)
+    before = all_values(bert)
+    records = calibrate(bert, *bert_batch[:2], valid_length=bert_batch[2])
+    assert not any(record.note for record in records)
+    assert max(record.factor for record in records) < 40
+    parts = ("proj_query", "proj_key", "proj_value")
+    assert sum(name.split(".")[-2] in parts for name in changed(bert, before)) == 9
+
+
+def test_auto_initialize_understands_bert(bert, bert_batch):
+    entries = auto_initialize(bert, *bert_batch, seed=0)
+    assert not any("not understood" in entry.note for entry in entries)
+    assert sum(entry.reason == "ends a residual branch" for entry in entries) == 6
+    assert diagnose(bert, *bert_batch).ok
+
+
+def test_awd_lstm_under_weight_drop(nlp):
+    net = nlp.model.train.AWDRNN("lstm", 50, 40, 60, 3, False, 0.2, 0.5, 0.2, 0.65, 0.1)
+    net.initialize(mx.init.Xavier())
+    assert_read_and_sound(diagnose(net, TOKENS))
+    before = all_values(net)
+    assert [record.note for record in calibrate(net, TOKENS)] == [""]
+    assert changed(net, before) == {"decoder.0.weight"}
+
+
+def test_a_dropped_weight_is_rescaled(nlp):
+    layer = mx.gluon.nn.Dense(200, in_units=20)
+    nlp.model.utils.apply_weight_drop(layer, "weight", 0.5)
+    layer.initialize()
+    calibrate(layer, normal(64, 20))
+    assert diagnose(layer, normal(64, 20)).layers[0].signal_variance == pytest.approx(1, rel=0.15)
+
+
+def test_elmo(nlp):
+    sizes = {"output_size": 16, "input_size": 16, "hidden_size": 32, "proj_size": 16}
+    net = nlp.model.ELMoBiLM(
+        rnn_type="lstmpc", filters=[[1, 8], [2, 8]], char_embed_size=4, char_vocab_size=50,
+        num_highway=2, conv_layer_activation="relu", max_chars_per_token=6, num_layers=2,
+        cell_clip=3, proj_clip=3, **sizes,
+    )  # fmt: skip
+    net.initialize(mx.init.Xavier())
+    characters = np.random.randint(50, size=(8, 5, 6))
+    batch = characters, net.begin_state(mx.nd.zeros, batch_size=8), np.ones((8, 5))
+    report = diagnose(net, *batch)
+    assert_read_and_sound(report)
+    assert [record.kind for record in report.layers].count("LSTMPCellWithClip") == 4
+    auto_initialize(net, *batch, force_reinit=True)
+    assert diagnose(net, *batch).ok

@@ -1,0 +1,232 @@
+"""What is read from the operators, however the net is written."""
+
+from dataclasses import astuple
+
+import mxnet as mx
+import nets
+import numpy as np
+import pytest
+from mxnet.gluon import nn, rnn
+from support import (
+    F,
+    Wired,
+    array,
+    dot,
+    imported,
+    joined,
+    normal,
+    only_mxnet_1,
+    stack,
+    started,
+    values,
+    verdict,
+)
+
+from gluon_init import FanIn, Highway, auto_initialize, calibrate, diagnose, initialize
+from gluon_init._analysis.trial import Trial
+
+X = normal(32, 6).asnumpy()
+
+
+def described(net, *batch):
+    return Trial(net, batch, {}, True).study(lambda description: description)
+
+
+def figures(report):
+    """Each record without its name, as flat numbers and words."""
+    flat = []
+    for record in report.layers:
+        for field in astuple(record)[1:]:
+            flat += field if isinstance(field, tuple) else [field]
+    return flat
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "gelu", "leaky", "swish", "elu"])
+def test_blocks_functions_and_an_imported_graph_agree(activation, tmp_path):
+    blocks, functions = (nets.mlp(3, activation, 8, True, functional) for functional in (0, 1))
+    started(blocks, FanIn(2))(array(X))
+    started(functions)(array(X))
+    for source, target in zip(*(n.collect_params().values() for n in (blocks, functions))):
+        target.set_data(source.data())
+    expected = diagnose(blocks, X)
+    assert expected.layers[0].activation == activation.replace("leaky", "leakyrelu")
+    for net in (functions, imported(functions, array(X), tmp_path), functions):
+        report = diagnose(net, X)
+        assert figures(report) == pytest.approx(figures(expected), rel=1e-3, abs=1e-6)
+        assert (report.depth, report.unexamined, report.unknown_operators) == (4, [], [])
+
+
+@only_mxnet_1
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nets.UNet(2), (8, 1, 14, 14)),
+        (lambda: nets.highway(3, width=8), (8, 5)),
+        (lambda: nets.Transformer(2, 9, width=8, window=5), (8, 5)),
+        (lambda: nets.Recurrent("lstm", 4, depth=2), (8, 5, 3)),
+        (lambda: Unrolled(rnn.GRUCell(4)), (8, 5, 3)),
+    ],
+)
+def test_an_imported_graph_reads_and_calibrates_like_its_block(make, shape, tmp_path):
+    net, x = started(make()), array(np.random.randint(3, size=shape))
+    twin = imported(net, x, tmp_path)
+
+    def summary(block):
+        report, records = diagnose(block, x), calibrate(block, x)
+        kinds = sorted((r.kind, r.activation or "", r.calls) for r in report.layers)
+        numbers = [sorted(r.gradient for r in report.layers), sorted(r.factor for r in records)]
+        return [*map(str, kinds), report.depth, len(report.problems), *numbers[0], *numbers[1]]
+
+    assert summary(twin) == pytest.approx(summary(net), rel=1e-3, abs=1e-6)
+
+
+class Unrolled(nn.HybridBlock):
+    def __init__(self, cell):
+        super().__init__()
+        self.cell, self.head = cell, nn.Dense(2)
+
+    def hybrid_forward(self, F, x):
+        return self.head(self.cell.unroll(5, x, merge_outputs=False)[0][-1])
+
+
+@only_mxnet_1
+@pytest.mark.parametrize("make", [rnn.RNNCell, rnn.GRUCell, rnn.LSTMCell, None])
+def test_a_cell_is_measured_on_its_last_output(make):
+    cell = make(4) if make else mx.gluon.contrib.rnn.LSTMPCell(7, 4)
+    net, x = started(Unrolled(cell)), normal(16, 5, 3)
+    record, _ = diagnose(net, x).layers
+    output = cell.unroll(5, x, merge_outputs=False)[0][-1].asnumpy()
+    assert record.signal_variance == pytest.approx(output.var(axis=0).mean(), rel=1e-4)
+    assert [r.name for r in calibrate(net, x)] == ["head"]
+
+
+def test_an_imported_backbone_of_zeros_is_not_blamed_on_the_data(tmp_path):
+    backbone = imported(
+        started(stack(nn.Dense(4, "tanh"), nn.Dense(4)), "zeros"), array(X), tmp_path
+    )
+    net = Wired(wiring=lambda net, x: net.head(net.backbone(x)), backbone=backbone)
+    net.head = started(nn.Dense(2))
+    ((kind, layer),) = verdict(net, X)
+    assert (kind, layer.partition(".")[0]) == ("symmetric", "backbone")
+
+
+def test_a_functional_relu_shows_dead_units(array_mode):
+    net = Wired(wiring=lambda net, x: net.b(F().relu(net.a(x))), a=nn.Dense(8), b=nn.Dense(2))
+    assert verdict(started(net, rules={"a.bias": -50}), X) == [("dead", "a")]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_custom_dot_has_its_operators_fan_in(transposed, array_mode):
+    def wiring(net, x):
+        weight = net.w.data().T if transposed else net.w.data()
+        return F().sigmoid(dot(x, weight) + net.b.data())
+
+    net = Wired(wiring=wiring).own("w", shape=(40, 6) if transposed else (6, 40))
+    weight, bias = auto_initialize(net.own("b", shape=(40,)), X)
+    assert (weight.fan_in, bias.reason) == (6, "a bias")
+    u = X @ (values(net.w).T if transposed else values(net.w))
+    (record,) = diagnose(net, X).layers
+    assert (record.name, record.activation) == ("w", "sigmoid")
+    assert record.signal_variance == pytest.approx(u.var(axis=0).mean(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("wiring", "bypassed", "depth"),
+    [
+        (lambda n, x: n.a(x) + n.b(x), "", 1),
+        (lambda n, x: joined(n.a(x), n.b(x)), "", 1),
+        (lambda n, x: joined(n.c(n.b(x)), n.a(x)), "", 2),
+        (lambda n, x: x + n.b(n.a(x)), "ab", 2),
+        (lambda n, x: n.b(n.a(x)) + x, "ab", 2),
+        (lambda n, x: joined(x, n.a(x)), "a", 1),
+        (lambda n, x: n.c(n.b(x)) + n.a(x), "bc", 2),
+        (lambda n, x: x + n.a(x) + n.b(x), "ab", 1),
+        (lambda n, x: n.c((h := n.a(x)) + 0.5 * n.b(h)), "b", 3),
+    ],
+)
+def test_a_bypass_is_a_path_that_skips_layers(wiring, bypassed, depth, array_mode):
+    net = started(Wired(wiring=wiring, **{name: nn.Dense(6) for name in "abc"}))
+    description = described(net, X)
+    blocks = {layer.operation.block for layer in description.bypassed}
+    assert blocks == {getattr(net, name) for name in bypassed}
+    assert description.depth == depth
+
+
+@pytest.mark.parametrize(
+    ("mix", "opening"),
+    [
+        (lambda t, h, x: t * h + (1 - t) * x, 0.12),
+        (lambda t, h, x: x + t * (h - x), 0.12),
+        (lambda t, h, x: t * x + (1 - t) * h, 0.88),
+        (lambda t, h, x: x + t * h, None),
+        (lambda t, h, x: t * h, None),
+        (lambda t, h, x: t * x, None),
+    ],
+)
+def test_a_highway_layer_is_one_whose_output_gates_its_input(mix, opening, array_mode):
+    def wiring(net, x):
+        return mix(F().sigmoid(net.gate(x)), net.transform(x), x)
+
+    net = Wired(wiring=wiring, gate=nn.Dense(6), transform=nn.Dense(6, "tanh"))
+    gate, transform = diagnose(started(net, rules={"gate.weight": 0, "gate.bias": -2}), X).layers
+    assert (gate.gate and gate.gate.opening) == pytest.approx(opening, abs=0.01)
+    assert transform.gate is None
+
+
+def test_a_head_whose_bias_has_two_levels_is_no_highway():
+    head = nn.Dense(4, bias_initializer="highway_bias")
+    assert diagnose(started(head), X).layers[0].gate is None
+    assert diagnose(started(Highway(6, 1), rules={"*.bias": 0}), X).layers[0].gate.opening > 0.4
+
+
+def test_samples_are_followed_through_a_swap_with_an_equally_long_time_axis(array_mode):
+    def wiring(net, x):
+        return net.dense(x.swapaxes(0, 1).reshape((-1, 3)))
+
+    net = started(Wired(wiring=wiring, dense=nn.Dense(4)))
+    x = np.random.randn(8, 1, 3) * 0.1 + np.random.randn(1, 8, 3)
+    (record,) = diagnose(net, x).layers
+    expected = (x @ values(net.dense.weight).T).var(axis=0).mean()
+    assert record.signal_variance == pytest.approx(expected, rel=1e-3)
+
+
+class Cube(mx.autograd.Function):
+    def forward(self, x):
+        self.save_for_backward(x)
+        return x**3
+
+    def backward(self, gradient):
+        return 3 * self.saved_tensors[0] ** 2 * gradient
+
+
+@only_mxnet_1
+@pytest.mark.parametrize(
+    ("function", "name"), [(lambda x: Cube()(x), "_CustomFunction"), (mx.nd.arcsinh, "arcsinh")]
+)
+def test_an_unknown_operator_is_named_and_its_effect_measured(function, name):
+    net = Wired(wiring=lambda net, x: net.b(function(net.a(x))), a=nn.Dense(8), b=nn.Dense(8))
+    report = diagnose(started(net), X)
+    assert report.unknown_operators == [name]
+    assert name in str(report).splitlines()[-1]
+    assert report.layers[0].gradient > 0
+    calibrate(net, X, target=3)
+    assert net(array(X)).asnumpy().var(axis=0).mean() == pytest.approx(3, rel=0.06)
+
+
+def test_an_output_made_constant_by_custom_layers_has_vanished():
+    def wiring(net, x):
+        hidden = net.first(x)
+        for _ in range(8):
+            hidden = F().sigmoid(dot(hidden, net.w.data()))
+        return hidden
+
+    net = Wired(wiring=wiring, first=nn.Dense(6)).own("w", shape=(6, 6))
+    assert [kind for kind, _ in verdict(started(net, rules={"w": FanIn(0.01)}), X)] == ["vanishing"]
+    net = started(Wired(wiring=lambda net, x: net.first(x) * 0 + 1, first=nn.Dense(6)))
+    assert verdict(net, X) == [("vanishing", "first")]
+
+
+def test_thousands_of_layers():
+    net = stack(*(nn.Dense(2, in_units=2) for _ in range(3000)))
+    initialize(net, FanIn(distribution="orthogonal", count_bias=False))
+    assert diagnose(net, X[:, :2]).depth == 3000
