@@ -25,6 +25,7 @@ class Place:
     layer: Layer
     is_head: bool
     is_deep: bool  # one of many layers in a row that no residual connection goes round
+    is_normed: bool  # nothing but a norm reads its net input
     is_in_branch: bool  # a residual one
     mirrors_inputs: bool
     mirrors_outputs: bool
@@ -71,6 +72,7 @@ def find_places(net: Description, new: Collection[Any]) -> list[Place]:
                 layer,
                 layer in net.heads,
                 is_deep and layer.net_input in plain,
+                layer.norm is not None and len(net.flow.consumers(layer.net_input)) == 1,
                 layer in in_branch,
                 layer in mirrored_inputs,
                 layer in mirrored,

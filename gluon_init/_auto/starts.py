@@ -19,9 +19,7 @@ from .places import Place
 # Mean squares of net inputs.
 _ORDINARY = 1.0
 _GENTLE = 0.2  # keeps tanh and sigmoid nearly linear, and the first gradient steps small
-_HEAD = 0.2
-_IN_BRANCH = 0.2
-_NORMED = 1.0
+_NORMED = 0.03  # a norm undoes any scale, and smaller weights are turned further by each step
 # All the residual branches together add this share to the stream that they join.
 _ALL_BRANCHES = 0.1
 
@@ -56,7 +54,7 @@ def start_of(place: Place, totals: Totals) -> Start:
     activation = layer.activation.name if layer.activation else None
     # A mean in the input shifts each unit. That adds up over a deep stack, and swamps a sigmoid.
     needs_centring = place.is_deep or place.is_head or activation == "sigmoid"
-    is_centred = needs_centring and place.reads_offset and not layer.norm
+    is_centred = needs_centring and place.reads_offset and not place.is_normed
     if layer.is_recurrent:
         orthogonal = FanIn(distribution="orthogonal")
         initializer = _recurrent(place) if place.has_gluons_gates else orthogonal
@@ -69,15 +67,15 @@ def start_of(place: Place, totals: Totals) -> Start:
         mirrored = LooksLinear(first=not place.mirrors_inputs, last=not place.mirrors_outputs)
         return Start(mirrored, "in a deep stack of rectifiers, mirrored to start linear", _GENTLE)
     if place.is_head:
-        return Start(FanIn(), "makes the output", _HEAD, is_centred)
+        return Start(FanIn(), "makes the output", _ORDINARY, is_centred)
     if layer.is_only_gates:
         return Start(FanIn(), "a highway gate")
-    if layer.norm:
+    if place.is_normed:
         return Start(FanIn(), "followed by a norm", _NORMED)
     if place.is_deep and layer.axes:
         return Start(DeltaOrthogonal(), "in a deep stack without skips", _GENTLE, is_centred)
     reason = f"followed by {activation}" if activation else "a linear layer"
-    return Start(FanIn(), reason, _IN_BRANCH if place.is_in_branch else _ORDINARY, is_centred)
+    return Start(FanIn(), reason, _GENTLE if place.is_in_branch else _ORDINARY, is_centred)
 
 
 def bias_of(place: Place, start: Start, totals: Totals) -> tuple[Any, str]:

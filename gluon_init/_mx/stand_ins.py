@@ -50,12 +50,16 @@ def install(
         if is_sparse(parameter):
             _serve_all_rows(parameter)
     room = _VALUES_COPIED
-    for parameter in sorted(ready, key=lambda parameter: parameter._data[0].size):
-        room -= parameter._data[0].size
+    for parameter in sorted(ready, key=_size):
+        room -= _size(parameter)
         parameter._data = [x.copy() if room >= 0 else x for x in shared(parameter)]
     for parameter in all_parameters:
         parameter._trainer = None
     return shapes
+
+
+def _size(parameter: Any) -> int:
+    return math.prod(parameter._data[0].shape)
 
 
 def shared(parameter: Any) -> list[Any]:

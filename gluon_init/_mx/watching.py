@@ -121,7 +121,10 @@ class Watcher:
             return again(*(array.as_np_ndarray() if numpy_mode else array for array in new))
 
         outputs = original(owner, *inputs)
-        self.calls.update({id(output): call for output in arrays.flatten(outputs)})
+        for output in arrays.flatten(outputs):
+            self.calls[id(output)] = call
+            # A Function pauses while it makes its outputs, yet gives them a gradient.
+            self.sightings[id(output)] = self.sightings[id(output)]._replace(paused=self._paused)
         return outputs
 
 

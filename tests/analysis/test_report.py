@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from mxnet.gluon import nn
-from support import normal, printed_by, stack
+from support import Wired, normal, printed_by, stack, started
 
 from gluon_init import FanIn, diagnose, initialize
 
@@ -26,9 +26,10 @@ def report_of(depth, init, activation="tanh", batch=X):
 
 
 def test_the_verdict_comes_first_and_the_unexamined_last():
-    lines = str(report_of(2, "fanin")).splitlines()
+    net = Wired(wiring=lambda net, x: net.used(x), used=nn.Dense(2), spare=nn.Dense(2))
+    lines = str(diagnose(started(net), X)).splitlines()
     assert lines[0] == "OK: no problem found."
-    assert lines[-1] == "Not examined: 2.gamma, 2.beta."
+    assert lines[-1] == "Not examined: spare.weight, spare.bias."
 
 
 def test_three_hundred_layers_fit_on_a_page():

@@ -194,7 +194,7 @@ def test_contexts_and_dtypes(dtype):
     auto_initialize(net, X, ctx=contexts)
     first, second = (net(array(X, dtype, ctx)).asnumpy() for ctx in contexts)
     np.testing.assert_array_equal(first, second)
-    assert np.square(first).mean() == pytest.approx(0.2, rel=0.01)
+    assert np.square(first).mean() == pytest.approx(1, rel=0.01)
 
 
 @only_mxnet_1

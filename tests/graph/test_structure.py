@@ -33,12 +33,18 @@ def described(net, *batch):
 
 
 def figures(report):
-    """Each record without its name, as flat numbers and words."""
+    """The words and the numbers of each record, without its name."""
     flat = []
     for record in report.layers:
         for field in astuple(record)[1:]:
             flat += field if isinstance(field, tuple) else [field]
     return flat
+
+
+def assert_alike(left, right):
+    for one, other in zip(left, right):
+        assert one == (pytest.approx(other, 1e-3, 1e-6) if isinstance(other, float) else other)
+    assert len(left) == len(right)
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "gelu", "leaky", "swish", "elu"])
@@ -52,7 +58,7 @@ def test_blocks_functions_and_an_imported_graph_agree(activation, tmp_path):
     assert expected.layers[0].activation == activation.replace("leaky", "leakyrelu")
     for net in (functions, imported(functions, array(X), tmp_path), functions):
         report = diagnose(net, X)
-        assert figures(report) == pytest.approx(figures(expected), rel=1e-3, abs=1e-6)
+        assert_alike(figures(report), figures(expected))
         assert (report.depth, report.unexamined, report.unknown_operators) == (4, [], [])
 
 
@@ -77,7 +83,7 @@ def test_an_imported_graph_reads_and_calibrates_like_its_block(make, shape, tmp_
         numbers = [sorted(r.gradient for r in report.layers), sorted(r.factor for r in records)]
         return [*map(str, kinds), report.depth, len(report.problems), *numbers[0], *numbers[1]]
 
-    assert summary(twin) == pytest.approx(summary(net), rel=1e-3, abs=1e-6)
+    assert_alike(summary(twin), summary(net))
 
 
 class Unrolled(nn.HybridBlock):
@@ -226,7 +232,7 @@ def test_an_output_made_constant_by_custom_layers_has_vanished():
     assert verdict(net, X) == [("vanishing", "first")]
 
 
-def test_thousands_of_layers():
-    net = stack(*(nn.Dense(2, in_units=2) for _ in range(3000)))
+def test_more_layers_than_pythons_recursion_limit():
+    net = stack(*(nn.Dense(2, in_units=2) for _ in range(1100)))
     initialize(net, FanIn(distribution="orthogonal", count_bias=False))
-    assert diagnose(net, X[:, :2]).depth == 3000
+    assert diagnose(net, X[:, :2]).depth == 1100
