@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Callable, Collection, Iterator
+from typing import Any, Callable, Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -47,6 +47,7 @@ class Scaler:
         self._replay = Replay(flow.graph, flow.data)
         starting = {layer.operation: layer for layer in self._net.layers}
         ending = {flow.producer[layer.net_input]: layer for layer in self._net.layers}
+        self._note_sizes(flow.graph.inputs)
         for op in self._replay.steps():
             if op in starting:
                 self._inputs[starting[op]] = {
@@ -54,8 +55,11 @@ class Scaler:
                 }
             if op in ending:
                 yield ending[op]
-            for value in (value for value in op.outputs if value in self._watched):
-                self.mean_squares[value] = spread.mean_square(self._replay[value].asnumpy())
+            self._note_sizes(op.outputs)
+
+    def _note_sizes(self, values: Iterable[Value]) -> None:
+        for value in filter(self._watched.__contains__, values):
+            self.mean_squares[value] = spread.mean_square(self._replay[value].asnumpy())
 
     def spread_of(self, layer: Layer) -> Spread:
         """Of a layer's net input, without any gates."""

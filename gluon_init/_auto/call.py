@@ -132,7 +132,7 @@ def _described(trial: Trial, contexts: list[Any] | None) -> Description:
     placed = [parameters.contexts(p) for p in free if parameters.has_contexts(p)]
     home = contexts or (placed[0] if placed else [mx.current_context()])
     for parameter in trial.names:
-        if parameters.is_fixed(parameter) and (not placed or not parameters.has_values(parameter)):
+        if parameters.is_fixed(parameter) and not (placed and parameters.is_placed(parameter)):
             parameters.place(parameter, home, None)
         elif (
             contexts

@@ -64,8 +64,12 @@ def find_places(net: Description, new: Collection[Any]) -> list[Place]:
     before_kept = net.flow.ancestors(*kept_inputs)
     transforms = [layer for layer in net.layers if layer.kind != "embedding"]
     first_calls = {(layer.weights, layer.biases): layer for layer in reversed(transforms)}
+    # A cell's first step starts from a constant state, which may hide its gates.
+    first_calls.update(
+        {(layer.weights, layer.biases): layer for layer in transforms if layer.in_cell}
+    )
     places = []
-    for layer in reversed(first_calls.values()):
+    for layer in first_calls.values():
         branch, scale = ends.get(layer, (None, None))
         places.append(
             Place(

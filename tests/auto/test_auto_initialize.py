@@ -160,7 +160,7 @@ def test_auto_as_a_rule_and_a_warning_when_nothing_is_new():
     before = all_values(net)
     with pytest.warns(UserWarning, match="already initialized") as caught:
         auto_initialize(net, X)
-    assert caught[0].filename == __file__
+    assert [w.filename for w in caught if w.category is UserWarning] == [__file__]
     auto_initialize(net, X, rules={"1": "Auto", "*": "keep"}, force_reinit=True)
     assert changed(net, before) == {"1.weight", "1.bias"}
 
@@ -200,10 +200,11 @@ def test_contexts_and_dtypes(dtype):
 @only_mxnet_1
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
 def test_a_recurrent_layer_remembers_the_first_step(kind):
-    net, x = nets.Recurrent(kind), np.random.randn(32, 60, 2)
+    net, plain, x = nets.Recurrent(kind), started(nets.Recurrent(kind)), np.random.randn(32, 60, 2)
     auto_initialize(net, x)
     other = np.concatenate([-x[:, :10], x[:, 10:]], axis=1)
-    assert (net(array(x)) - net(array(other))).asnumpy().std() > 0.1
+    ours, theirs = ((one(array(x)) - one(array(other))).asnumpy().std() for one in (net, plain))
+    assert ours > 0.03 > 1000 * theirs
 
 
 def test_the_gates_of_a_cell_written_by_hand(array_mode):

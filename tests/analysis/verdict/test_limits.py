@@ -90,7 +90,9 @@ def test_chaos_with_skips(margin, ok):
     assert kinds(wavy(1e5 * margin, branch=nn.Dense(8)), X) == ([] if ok else ["exploding"])
 
 
-@pytest.mark.parametrize(("gain", "frequency", "ok"), [(8, 3, True), (8, 7, False), (4, 7, True)])
+@pytest.mark.parametrize(
+    ("gain", "frequency", "ok"), [(25, 0.1, True), (100, 0.1, False), (4, 20, True), (7, 20, False)]
+)
 def test_saturation_counts_when_most_units_are_stuck_and_noise_is_magnified(gain, frequency, ok):
     assert kinds(wavy(frequency, gain, "tanh"), X) == ([] if ok else ["saturated"])
 
