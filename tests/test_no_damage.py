@@ -33,7 +33,7 @@ def frozen(**way):
 
 
 def shared():
-    first = dense(in_units=WIDTH)
+    first = dense(in_units=WIDTH, use_bias=False)
     return stack(first, tied_dense(WIDTH, first, in_units=WIDTH, flatten=False))
 
 
@@ -103,6 +103,7 @@ def step(net, contexts):
 
 def state_of(net):
     """Everything that a user could notice, by parameter name or by block."""
+    mx.nd.waitall()  # BatchNorm's backward pass writes its statistics without telling the engine
     state = {}
     for name, p in named(net).items():
         is_stored = p._stype != "default" and net.trainer._kv_initialized
@@ -157,7 +158,7 @@ def send_ctrl_c():
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("call", CALLS)
-@settings(max_examples=30)
+@settings(max_examples=40)
 @given(
     parts=st.lists(st.sampled_from(sorted(PARTS)), min_size=1, max_size=4),
     embedding=st.sampled_from(sorted(EMBEDDINGS)),

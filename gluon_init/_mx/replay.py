@@ -29,9 +29,8 @@ class Replay:
         self._leaves: dict[Any, list[Value]] = defaultdict(list)
         for value, (parameter, index) in graph.parameters.items():
             array = arrays.classic(stand_ins.shared(parameter)[index])
-            # BatchNorm writes to its running statistics.
-            is_statistic = parameter.grad_req == "null" and array.ndim == 1
-            self._arrays[value] = array.copy() if is_statistic else array
+            # An operator may write to a vector, as BatchNorm does to its running statistics.
+            self._arrays[value] = array.copy() if array.ndim == 1 else array
             self._leaves[parameter].append(value)
         self._consumers: dict[Value, list[Operation]] = defaultdict(list)
         for op in graph.operations:

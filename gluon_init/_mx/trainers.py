@@ -58,6 +58,11 @@ def _renew_kvstore(trainer: Any, redrawn: set[Any], stale: set[int]) -> None:
     old_updater = trainer._kvstore._updater
     trainer._reset_kvstore()
     trainer._init_kvstore()
+    # Left to itself, the Trainer would copy the first context's running statistics to the others.
+    for index, parameter in enumerate(trainer._params):
+        if parameter._data:
+            trainer._kvstore.init(index, parameter._data[0])
+    trainer._params_to_init = [parameter for parameter in trainer._params if not parameter._data]
     _copy_states(old_updater, trainer._kvstore._updater, stale)
 
 

@@ -94,7 +94,9 @@ def test_chaos_with_skips(margin, ok):
     ("gain", "frequency", "ok"), [(25, 0.1, True), (100, 0.1, False), (4, 20, True), (7, 20, False)]
 )
 def test_saturation_counts_when_most_units_are_stuck_and_noise_is_magnified(gain, frequency, ok):
-    assert kinds(wavy(frequency, gain, "tanh"), X) == ([] if ok else ["saturated"])
+    net = nn.Sequential()
+    net.add(wavy(frequency, gain, "tanh"), diagonal(1, 1))
+    assert kinds(net, X) == ([] if ok else ["saturated"])
 
 
 TOKENS = np.random.default_rng(0).integers(50, size=(32, 24))
