@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import difflib
 import json
+import re
 import warnings
 from typing import TYPE_CHECKING, Any, ClassVar, Optional, Sequence, Tuple, TypeVar
 
@@ -40,6 +41,14 @@ _SYNONYMS = {
     "rnd_type": "distribution",
     "scale": "stdev",
     "sigma": "stdev",
+}
+# The first word of other libraries' names for a scheme, and our way to write it.
+_FOREIGN_SCHEMES = {
+    "he": "VarianceScaling(2)",
+    "kaiming": "VarianceScaling(2)",
+    "glorot": "VarianceScaling(1, 'fan_avg')",
+    "xavier": "VarianceScaling(1, 'fan_avg')",
+    "lecun": "VarianceScaling(1)",
 }
 _LEAST_LIKENESS = 0.5  # of a mistyped keyword to the one that is suggested
 
@@ -267,17 +276,21 @@ def resolve(argument: str, value: Any) -> mx.init.Initializer:
     try:
         return mx.init.create(value)
     except AssertionError:
-        aliases = mx.registry.get_registry(mx.init.Initializer)
-        nearest = difflib.get_close_matches(str(value).lower(), aliases, cutoff=0)
-        raise ValueError(
-            f"{argument} is {value!r}, which is no registered initializer. "
-            f"The nearest aliases are {', '.join(map(repr, nearest))}."
-        ) from None
+        unknown = f"{argument} is {value!r}, which is no registered initializer."
+        raise ValueError(f"{unknown} {_alias_advice(str(value).lower())}") from None
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"{argument} is {value!r}, which does not make an initializer: {error}. "
             "Pass an instance."
         ) from None
+
+
+def _alias_advice(alias: str) -> str:
+    if ours := _FOREIGN_SCHEMES.get(re.split("_|normal|uniform", alias)[0]):
+        return f"That scheme is gluon_init.{ours}; its distribution= chooses normal or uniform."
+    aliases = mx.registry.get_registry(mx.init.Initializer)
+    nearest = difflib.get_close_matches(alias, aliases, cutoff=0)
+    return f"The nearest aliases are {', '.join(map(repr, nearest))}."
 
 
 def describe(initializer: mx.init.Initializer) -> str:

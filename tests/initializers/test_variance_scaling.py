@@ -1,10 +1,12 @@
+import re
+
 import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn
 from support import drawn, normal, only_mxnet_1, started, values
 
-from gluon_init import VarianceScaling
+from gluon_init import VarianceScaling, initialize
 
 # On 12 × 12 images of 128 channels. Only the middle is measured, which no border reaches.
 LAYERS = {
@@ -59,3 +61,12 @@ def test_a_kernel_alone_does_not_show_its_fan_out():
 def test_a_vector_is_refused():
     with pytest.raises(ValueError, match=r"'table', of shape \(4,\)"):
         drawn(VarianceScaling(), 4, name="table")
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("kaiming", "(2)"), ("HeNormal", "(2)"), ("glorot_uniform", "(1, 'fan_avg')")],
+)
+def test_another_librarys_name_points_here(name, advice):
+    with pytest.raises(ValueError, match=re.escape(f"VarianceScaling{advice}")):
+        initialize(nn.Dense(2), name)
