@@ -109,7 +109,8 @@ def _likely_mistake(net: Any, inputs: list[Any], error: Exception) -> str | None
         if takes_one and is_unexpected:
             return (
                 f"net failed on two arrays, of shapes {given[0].shape} and {given[1].shape}, that "
-                f"look like (data, labels): {reason[0]} Pass the data alone; no labels are needed."
+                f"look like (data, labels): {reason[0].rstrip('.')}. Pass the data alone; no "
+                "labels are needed."
             )
     if len(given) == 1 and given[0].ndim == 1 and "shape" in str(error).lower():
         return (
