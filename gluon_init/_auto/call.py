@@ -168,7 +168,7 @@ def _decided(
     suggestions.update(kept)
     decision = decide(trial.net, "fanin", rules, force_reinit, suggestions)
     if not any(choice.is_filled for choice in decision.choices) and not force_reinit:
-        checking.warn_of_untouched(decision.choices, decision.rules)
+        checking.warn_of_idle_auto(decision.choices, decision.rules)
     return decision, starts
 
 

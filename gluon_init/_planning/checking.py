@@ -120,6 +120,21 @@ def warn_of_untouched(choices: list[Choice], rules: list[Rule]) -> None:
         )
 
 
+def warn_of_idle_auto(choices: list[Choice], rules: list[Rule]) -> None:
+    """``auto_initialize`` gave no parameter a value. Advise the call that redraws only a part."""
+    kept = [choice.slot.name for choice in choices if choice.has_old_values]
+    if not kept:
+        return
+    wanted = {rule.key: rule.value for rule in rules} or {kept[-1].rpartition(".")[0] or "*": AUTO}
+    wanted.setdefault("*", KEEP)
+    pairs = ", ".join(f"{_quoted(key)}: {_quoted(value)}" for key, value in wanted.items())
+    warn(
+        f"Kept {_some(kept)}: already initialized. force_reinit=True redraws all that no rule "
+        "keeps. To redraw one part, call "
+        f"auto_initialize(net, batch, rules={{{pairs}}}, force_reinit=True)."
+    )
+
+
 def _some(names: list[str]) -> str:
     others = f" and {len(names) - 1} more parameters" if len(names) > 1 else ""
     return f"'{names[0]}'{others}"

@@ -232,3 +232,15 @@ def test_an_embedding_matches_the_fixed_positions_that_it_is_added_to():
     net = Wired(wiring=wiring, table=nn.Embedding(100, 400), head=nn.Dense(2))
     auto_initialize(net, np.random.randint(100, size=128))
     assert values(net.table.weight).std() == pytest.approx(0.25, rel=0.03)
+
+
+@pytest.mark.parametrize(("rules", "block"), [(None, "1"), ({"0": "auto"}, "0")])
+def test_a_call_that_keeps_everything_advises_one_that_redraws_a_part(rules, block):
+    net, batch = nn.HybridSequential(), np.random.randn(32, 4)
+    net.add(nn.Dense(8, activation="relu"), nn.Dense(2))
+    auto_initialize(net, batch)
+    with pytest.warns(UserWarning, match="already initialized") as caught:
+        auto_initialize(net, batch, rules=rules)
+    advised = str(caught.pop(UserWarning).message).partition(", call ")[2].rstrip(".")
+    done = eval(advised, {"auto_initialize": auto_initialize, "net": net, "batch": batch})
+    assert [e.name for e in done if e.initializer] == [f"{block}.weight", f"{block}.bias"]
