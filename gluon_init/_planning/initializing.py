@@ -134,7 +134,8 @@ def initialize(
     recurrent layer adds two biases: once a rule or the layer sets one, the other starts at 0.
 
     **Deferred shapes.** A bias whose scale depends on a deferred weight waits for the first
-    forward pass too. Values that you load or ``set_data`` before then are kept.
+    forward pass too. Values that you load or ``set_data`` before then are kept. As with any
+    deferred parameter, Gluon holds such an array without copying it until that pass.
 
     **Fans.** A weight that layers share is drawn once, for the layer that sums the most terms.
     In a block of your own, ``x_weight`` is taken to have its outputs on the first axis and to go
