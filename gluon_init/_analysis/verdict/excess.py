@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 from ..measuring import Measured
 from . import limits
 from .evidence import Evidence, Fault, first
+
+# A norm over fewer values magnifies noise by itself, which is the batch's fault and not the net's.
+_VALUES_FOR_A_NORM = 16
 
 
 def too_large(evidence: Evidence) -> Fault | None:
@@ -48,8 +53,15 @@ def chaotic(evidence: Evidence) -> Fault | None:
         return Fault("saturated", saturated, f"{saturation(saturated)} {effect}", since)
     if entry.sensitivity <= (limits.CHAOS_WITH_SKIPS if evidence.net.branches else limits.CHAOS):
         return None
+    if any(_has_noisy_statistics(evidence, measured) for measured in evidence.layers):
+        return None
     at = first(evidence.trunk[::-1], lambda m: m.sensitivity > limits.CHAOS) or entry
     return Fault("exploding", at, f"On its way back the gradient grows out of hand. {effect}")
+
+
+def _has_noisy_statistics(evidence: Evidence, measured: Measured) -> bool:
+    shape, layer = evidence.net.flow.shapes[measured.value], measured.layer
+    return bool(layer.norm) and math.prod(shape) / shape[layer.unit_axis] < _VALUES_FOR_A_NORM
 
 
 def attention_stuck(evidence: Evidence) -> Fault | None:
