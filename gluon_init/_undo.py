@@ -6,7 +6,7 @@ a ``with`` body and the start of its clean-up.
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterable, TypeVar
+from typing import Any, Callable, Iterable, Sequence, TypeVar
 
 T = TypeVar("T")
 
@@ -34,6 +34,16 @@ def always_undone(job: Callable[[], T], undo: Callable[[], None]) -> T:
         return result
 
     return undone_on_error(both, undo)
+
+
+def in_turn(steps: Sequence[Callable[[], None]]) -> Callable[[], None]:
+    """One undo that runs these, and any that are added to the sequence later."""
+
+    def undo() -> None:
+        for step in steps:
+            step()
+
+    return undo
 
 
 def snapshot(objects: Iterable[Any]) -> Callable[[], None]:

@@ -148,9 +148,7 @@ def probability_within(x: ArrayLike, sigma: float, bound: float = 2.0) -> NDArra
 
 def _normal_within(variances: NDArray[np.float64], bound: float) -> NDArray[np.float64]:
     """P(|u| ≤ bound) for centred normals of these variances."""
-
-    def probability(variance: float) -> float:
-        return math.erf(bound / math.sqrt(2 * variance)) if variance else 1.0
-
-    shares: NDArray[np.float64] = np.vectorize(probability, otypes=[float])(variances)[()]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        reach = np.where(variances == 0, np.inf, bound / np.sqrt(2 * variances))
+    shares: NDArray[np.float64] = np.vectorize(math.erf, otypes=[float])(reach)[()]
     return shares

@@ -128,12 +128,7 @@ def calibrate(
     )
     trial, adjuster = Trial(net, inputs, keywords, train_mode), Adjuster()
     restore_trainers = _undo.snapshot(trainers.state_holders([*trial.names]))
-
-    def undo() -> None:
-        adjuster.undo()
-        restore_trainers()
-
-    return trial.study(partial(_calibrate, trial, goal, adjuster), undo)
+    return trial.study(partial(_calibrate, trial, goal, adjuster), adjuster.undo, restore_trainers)
 
 
 @dataclass(frozen=True)

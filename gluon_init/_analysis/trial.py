@@ -58,7 +58,7 @@ class Trial:
             self._inputs, self._keywords, ctx, first.dtype, "float32" if has_ids else first.dtype
         )
 
-    def study(self, job: Callable[[Description], T], undo: Callable[[], None] = lambda: None) -> T:
+    def study(self, job: Callable[[Description], T], *undo: Callable[[], None]) -> T:
         """Describe an initialized net and run a job. This finishes a deferred initialization."""
         for parameter, name in self.names.items():
             if not parameters.has_contexts(parameter):
@@ -66,12 +66,7 @@ class Trial:
                     f"net is not initialized: '{name}' has no values. Call "
                     "gluon_init.initialize(net) or net.initialize() first."
                 )
-        restorers = [undo, _undo.snapshot(self.names), modes.snapshot()]
-
-        def restore() -> None:
-            for restorer in restorers:
-                restorer()
-
+        restore = _undo.in_turn([*undo, _undo.snapshot(self.names), modes.snapshot()])
         return _undo.undone_on_error(lambda: job(self._finished_description()), restore)
 
     def _finished_description(self) -> Description:

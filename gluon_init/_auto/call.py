@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any, Mapping, Optional
+from typing import Any, Optional
 
 import mxnet as mx
-import numpy as np
 
 from .. import _checks, _undo
-from .._analysis.progress import Progress
-from .._analysis.scaling import Scaler
 from .._analysis.trial import Trial
 from .._graph.description import Description
-from .._graph.layers import Layer
 from .._mx import modes, parameters, trainers
-from .._mx.adjusting import Adjuster, Adjustment
-from .._planning import checking, filling
-from .._planning.initializing import Decision, Rules, decide
-from .._planning.plan import Plan, PlanEntry
-from .._planning.precedence import Suggestion
-from .._planning.rules import KEEP
-from . import suggesting
-from .places import Place
-from .starts import Start
-
-_NOT_UNDERSTOOD = "its use was not understood"
-_DID_NOT_RUN = "did not run on this batch"
+from .._mx.adjusting import Adjuster
+from .._planning import filling
+from .._planning.initializing import Rules
+from .._planning.plan import Plan
+from . import choosing
+from .explaining import explain
+from .fitting import fit
 
 
 def auto_initialize(
@@ -111,19 +101,16 @@ def auto_initialize(
 
     def job() -> Plan:
         description = _described(trial, contexts)
-        decision, starts = _decided(trial, description, rules, force_reinit)
-        restorers.insert(0, filling.snapshot(decision.choices, seed))
-        filling.fill(decision.choices, decision.default, seed, contexts)
+        choices, starts = choosing.choose(trial, description, rules, force_reinit)
+        restorers.insert(0, filling.snapshot(choices, seed))
+        filling.fill(choices, choosing.FALLBACK, seed, contexts)
         trial.finish([*description.flow.parameter_shapes])
-        adjustments = _scaled(trial, description, decision, starts)
+        new = {choice.slot.parameter for choice in choices if choosing.is_ours(choice)}
+        adjustments = fit(trial, description, starts, new)
         Adjuster().apply(adjustments)  # to new arrays, which an undo drops
-        return _final_plan(description, decision, adjustments)
+        return explain(description, choices, adjustments)
 
-    def undo() -> None:
-        for restore in restorers:
-            restore()
-
-    return _undo.undone_on_error(job, undo)
+    return _undo.undone_on_error(job, _undo.in_turn(restorers))
 
 
 def _described(trial: Trial, contexts: list[Any] | None) -> Description:
@@ -150,91 +137,3 @@ def _described(trial: Trial, contexts: list[Any] | None) -> Description:
     for parameter, shape in shapes.items():
         parameter.shape = shape
     return description
-
-
-def _decided(
-    trial: Trial, net: Description, rules: Any, force_reinit: bool
-) -> tuple[Decision, dict[Place, Start]]:
-    """A layer's start depends on which of its neighbours are new, so that is decided first."""
-    with_values = [p for p in trial.names if parameters.has_values(p)]
-    frozen = suggesting.frozen_parameters(net, with_values).intersection(with_values)
-    kept = {parameter: Suggestion(None, KEEP, "frozen") for parameter in frozen}
-    anything = Suggestion(None, mx.init.Zero(), "")
-    first = decide(
-        trial.net, "fanin", rules, force_reinit, {**dict.fromkeys(net.roles, anything), **kept}
-    )
-    new = {c.slot.parameter for c in first.choices if c.is_filled and c.source == "default"}
-    starts, suggestions = suggesting.suggest(net, new)
-    suggestions.update(kept)
-    decision = decide(trial.net, "fanin", rules, force_reinit, suggestions)
-    if not any(choice.is_filled for choice in decision.choices) and not force_reinit:
-        checking.warn_of_idle_auto(decision.choices, decision.rules)
-    return decision, starts
-
-
-def _scaled(
-    trial: Trial, net: Description, decision: Decision, starts: Mapping[Place, Start]
-) -> dict[Any, Adjustment]:
-    free = {c.slot.parameter for c in decision.choices if c.is_filled and c.reason}
-    by_layer = {place.layer: (place, start) for place, start in starts.items()}
-    forks = {place.ends.fork for place in starts if place.ends}
-    scaler = Scaler(trial, net, watched=forks)
-
-    def visit(layer: Layer) -> None:
-        place, start = by_layer.get(layer, (None, None))
-        is_free = free.issuperset(layer.weights)
-        free.difference_update(layer.weights)  # a later use must not undo this one's scale
-        if not (place and start and start.target and is_free and layer.net_input in net.layer_at):
-            return
-        target = start.target
-        if start.is_relative and place.ends and not place.ends.is_projected:
-            target *= scaler.mean_squares.get(place.ends.fork) or 1
-        centres = (
-            start.is_centred
-            and len(layer.biases) == 1
-            and layer.biases[0] in free
-            and not layer.gates
-        )
-        scaler.fit(layer, target, centres)
-
-    scaler.run(visit, Progress("auto_initialize"))
-    return scaler.adjustments
-
-
-def _final_plan(
-    net: Description, decision: Decision, adjustments: Mapping[Any, Adjustment]
-) -> Plan:
-    def final(entry: PlanEntry, choice: Any) -> PlanEntry:
-        parameter = choice.slot.parameter
-        notes, reason, std = [entry.note], entry.reason, entry.std
-        if not reason:
-            reason = _other_reason(net, choice)
-            notes += [reason] * (reason in (_NOT_UNDERSTOOD, _DID_NOT_RUN))
-        if adjustment := adjustments.get(parameter):
-            factor = float(
-                np.max(adjustment.factor)
-                if np.ndim(adjustment.factor) == 0
-                else adjustment.factor.flat[0]
-            )
-            std = None if std is None or np.any(adjustment.shift) else std * factor
-            notes += [f"× {factor:.3g} on the batch"] * (factor != 1)
-        return replace(entry, std=std, note="; ".join(filter(None, notes)), reason=reason)
-
-    return Plan(map(final, decision.plan, decision.choices))
-
-
-def _other_reason(net: Description, choice: Any) -> str:
-    parameter = choice.slot.parameter
-    if choice.slot.is_constant:
-        return "a constant"
-    if choice.source == "rule":
-        return f"the rule {choice.rule}"
-    if not choice.is_filled:
-        return "frozen" if choice.given is KEEP else "has values already"
-    if net.roles.get(parameter) == "statistic":
-        return "a running statistic"
-    if choice.source == "layer":
-        return "set by its layer's own initializer"
-    if parameter in net.roles:
-        return "added to a bias that is set otherwise"
-    return _NOT_UNDERSTOOD if parameter in net.flow.parameter_shapes else _DID_NOT_RUN

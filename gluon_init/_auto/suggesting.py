@@ -8,10 +8,8 @@ from typing import Any, Collection, Iterator, Mapping
 import mxnet as mx
 
 from .._graph.description import Description
-from .._graph.flow import kind
 from .._initializers.fan_in import FanIn
 from .._layer_info import LayerInfo, fans
-from .._mx import parameters
 from .._planning.precedence import Suggestion
 from . import starts
 from .embeddings import table_starts
@@ -84,22 +82,3 @@ def _for_weight(net: Description, place: Place, start: Start, weight: Any) -> Su
         layer.kind, "weight", fan_in, fan_out, *sums, *layer.axes, layer.groups, stride
     )
     return Suggestion(info, start.weights, start.reason)
-
-
-def frozen_parameters(net: Description, candidates: Collection[Any]) -> set[Any]:
-    """Those that training will not change, with the biases and statistics that go with them."""
-    flow = net.flow
-    frozen = {p for p in candidates if parameters.is_frozen(p) and net.roles.get(p) != "statistic"}
-    for value, (parameter, _) in flow.graph.parameters.items():
-        results = [op.outputs[0] for op in flow.consumers(value)]
-        if results and net.cut_off.issuperset(results):
-            frozen.add(parameter)
-    for layer in net.layers:
-        if frozen.issuperset(layer.weights) and not layer.gates:
-            frozen.update(layer.biases)
-    for op in flow.graph.operations:
-        if kind(op) == "norm":
-            own = [parameter for value in op.inputs[1:] for parameter in flow.origins(value)]
-            if frozen.issuperset(own[:2]):
-                frozen.update(own)
-    return frozen

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from typing import Any, Collection, Iterator
 
 from .._mx.graph import Graph, Operation, Value
-from .operators import FIRST_INPUT_ONLY, kind_of, plain_name
+from .._mx.operators import FIRST_INPUT_ONLY, kind_of, plain_name
 
 
 class Flow:
@@ -19,7 +20,9 @@ class Flow:
         self.data = set(graph.inputs)
         # For any other value, the parameters that it is computed from.
         self._origins = {value: (found[0],) for value, found in graph.parameters.items()}
+        self._data_inputs: dict[Operation, list[Value]] = {}
         for op in graph.operations:
+            self._data_inputs[op] = [value for value in operands(op) if value in self.data]
             for value in dict.fromkeys(operands(op)):
                 self._consumers[value].append(op)
             if self.data_inputs(op):
@@ -39,7 +42,7 @@ class Flow:
         return self._origins.get(value, ())
 
     def data_inputs(self, op: Operation) -> list[Value]:
-        return [value for value in operands(op) if value in self.data]
+        return self._data_inputs[op]
 
     def kind_behind(self, value: Value) -> str | None:
         """The kind of operator that made a value."""
@@ -82,8 +85,13 @@ def name(op: Operation) -> str:
     return plain_name(op.name)
 
 
+@functools.lru_cache(maxsize=None)
+def _operand_count(operator: str) -> int | None:
+    if kind_of(operator) == "shape":
+        return 0
+    return 1 if plain_name(operator) in FIRST_INPUT_ONLY else None
+
+
 def operands(op: Operation) -> tuple[Value, ...]:
     """The inputs whose values make up the result."""
-    if kind(op) == "shape":
-        return ()
-    return op.inputs[:1] if name(op) in FIRST_INPUT_ONLY else op.inputs
+    return op.inputs[: _operand_count(op.name)]

@@ -33,11 +33,7 @@ class Operation:
     call: Callable[..., Any] | None  # runs it where its name and settings are not enough
 
     def setting(self, key: str, default: Any = None) -> Any:
-        text = self.settings.get(key, "None")
-        try:
-            value = ast.literal_eval(text)
-        except (SyntaxError, ValueError):
-            value = {"true": True, "false": False}.get(text, text)
+        value = _parsed(self.settings.get(key, "None"))
         return default if value is None else value
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
@@ -69,6 +65,14 @@ def invoke(name: str, settings: Mapping[str, Any], inputs: Sequence[Any]) -> lis
     values = [settings[key] for key in keys]
     call = mx.ndarray.register._imperative_invoke
     return list(call(_handle(name), inputs, keys, values, None, False, True))
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return {"true": True, "false": False}.get(text, text)
 
 
 @functools.lru_cache(maxsize=None)

@@ -92,39 +92,7 @@ def recurrent_kind(mode: str) -> str:
     return found[2] if found else "other"
 
 
-def unit_axis(layer: Any) -> int:
-    """The axis of the units, or channels, in a layer's input and output."""
-    return int(layer._kwargs["layout"].find("C")) if is_convolution(layer) else -1
-
-
-def sample_axis(layer: Any) -> int | None:
-    """The axis of the samples in a layer's output; None if it depends on the model."""
-    if is_fused_rnn(layer):
-        return int(layer._layout.find("N"))
-    return None if isinstance(layer, nn.Dense) and not layer._flatten else 0
-
-
-def activation_name(block: Any) -> str | None:
-    if isinstance(block, nn.Activation):
-        return str(block._act_type)
-    if isinstance(block, nn.BatchNormReLU):
-        return "relu"
-    is_activation = type(block).__module__ == nn.activations.__name__
-    return type(block).__name__.lower() if is_activation else None
-
-
 def is_norm(block: Any) -> bool:
     return isinstance(
         block, (nn.basic_layers._BatchNorm, nn.LayerNorm, nn.InstanceNorm, nn.GroupNorm)
     )
-
-
-def is_norm_or_dropout(block: Any) -> bool:
-    return is_norm(block) or isinstance(block, nn.Dropout)
-
-
-def highway_activation(ancestors: tuple[Any, ...]) -> str | None:
-    """The activation of the Highway block, ours or gluonnlp's, whose layer has these ancestors."""
-    if len(ancestors) > 1 and getattr(ancestors[-2], "hnet", None) is ancestors[-1]:
-        return activation_name(getattr(ancestors[-2], "_activation", None))
-    return None

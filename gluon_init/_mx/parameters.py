@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
-from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable
 
 import mxnet as mx
 import numpy as np
@@ -69,18 +68,6 @@ def contexts(parameter: Any) -> list[Any]:
 
 def values(parameter: Any) -> Any:
     return parameter._data[0].asnumpy()
-
-
-@contextmanager
-def restored(parameters: Iterable[Any]) -> Iterator[None]:
-    """Put back the values that these parameters have now, on each context."""
-    saved = [(array, array.copy()) for p in parameters for array in p._data]
-    try:
-        yield
-    finally:
-        with mx.autograd.pause():
-            for array, copy in saved:
-                copy.copyto(array)
 
 
 def assign(parameter: Any, new_values: Any) -> None:

@@ -59,16 +59,14 @@ def _record(
     request: Request, through_pauses: bool, everything: bool
 ) -> tuple[Graph, dict[Any, tuple[int, ...]]]:
     watcher = Watcher(through_pauses)
-    trained = [p for p in request.parameters if everything or p.grad_req != "null"]
-    shapes = stand_ins.install(request.parameters, request.blank)
-    for parameter in trained:
-        _mark_when_ready(parameter)
+    marked = {p for p in request.parameters if everything or p.grad_req != "null"}
+    shapes = stand_ins.install(request.parameters, request.blank, marked)
     for block in request.blocks:
         _prepare(block, watcher)
     nested = request.make_inputs()
     inputs = arrays.flatten(nested)
     if everything:
-        _mark(inputs)
+        stand_ins.mark(inputs)
     with mx.autograd.record(request.training):
         start = _first_node()
         result = watcher.watch(partial(request.call, nested))
@@ -99,17 +97,6 @@ def _arrays_in(result: Any, depth: int = _DEEPEST_NESTING) -> list[Any]:
     return [array for item in items if depth for array in _arrays_in(item, depth - 1)]
 
 
-def _mark(variables: Iterable[Any]) -> None:
-    """MXNet records an operator only if an input of it is a variable, or comes from one."""
-    for array in variables:
-        mx.autograd.mark_variables(array, array, "null")
-
-
-def _mark_when_ready(parameter: Any) -> None:
-    parameter._init_grad = lambda: _mark(parameter._data)
-    _mark(parameter._data or ())
-
-
 def _prepare(block: Any, watcher: Watcher) -> None:
     """Unlike ``hybridize(False)``, this keeps the block's flags and its cached graph."""
     vars(block)["_active"] = False
@@ -131,7 +118,7 @@ def _prepare(block: Any, watcher: Watcher) -> None:
 def _first_node() -> int:
     """MXNet numbers the operations that it records; lower numbers belong to earlier passes."""
     variable = mx.nd.empty((1,), mx.cpu())
-    _mark([variable])
+    stand_ins.mark([variable])
     return _number(mx.autograd.get_symbol(mx.nd.BlockGrad(variable)).name)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from .. import _private_thread
 from . import arrays, stand_ins
 from .graph import Graph, Operation, Value
+from .operators import kind_of
 
 # The signs that are sent back into a large output repeat after this prime number of values.
 _SIGNS_DRAWN = 1_048_573
@@ -26,16 +27,16 @@ class Replay:
         """``data`` has the values that depend on the batch."""
         self._graph, self._data, self._predicting = graph, data, predicting
         self._arrays = {value: array.detach() for value, array in graph.given.items()}
-        self._leaves: dict[Any, list[Value]] = defaultdict(list)
-        for value, (parameter, index) in graph.parameters.items():
-            array = arrays.classic(stand_ins.shared(parameter)[index])
-            # An operator may write to a vector, as BatchNorm does to its running statistics.
-            self._arrays[value] = array.copy() if array.ndim == 1 else array
-            self._leaves[parameter].append(value)
         self._consumers: dict[Value, list[Operation]] = defaultdict(list)
         for op in graph.operations:
             for value in op.inputs:
                 self._consumers[value].append(op)
+        self._leaves: dict[Any, list[Value]] = defaultdict(list)
+        for value, (parameter, index) in graph.parameters.items():
+            array = arrays.classic(stand_ins.shared(parameter)[index])
+            is_written = any(_may_write(op, value) for op in self._consumers[value])
+            self._arrays[value] = array.copy() if is_written else array
+            self._leaves[parameter].append(value)
 
     def __getitem__(self, value: Value) -> Any:
         return self._arrays[value]
@@ -77,6 +78,11 @@ class Replay:
                     pending += op.outputs
         for first in sorted(stale):
             self.run(stale[first])
+
+
+def _may_write(op: Operation, value: Value) -> bool:
+    """BatchNorm writes to its running statistics, and the user's own code to anything."""
+    return kind_of(op.name) == "unknown" or (kind_of(op.name) == "norm" and value in op.inputs[3:])
 
 
 class Probes:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Iterable, Mapping
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, Collection, Iterable, Mapping
 
 import mxnet as mx
 import numpy as np
@@ -12,50 +14,72 @@ from . import arrays, parameters
 
 # A pass writes to small parameters, such as running statistics. Large ones are only shared.
 _VALUES_COPIED = 1 << 22
+_ALIAS = mx.nd.NDArray.detach  # which a watched pass replaces
 _NOISE = np.random.default_rng(0).standard_normal(10_007, np.float32)
 
 
-class Placeholder(mx.init.Initializer):
-    """Cheap values of a plausible scale, for a pass that only finds shapes and structure."""
-
-    def __init__(self, parameter: Any, shapes: dict[Any, tuple[int, ...]]) -> None:
-        super().__init__()
-        self._parameter, self._shapes = parameter, shapes
-
-    def __call__(self, _: str, array: Any) -> None:
-        self._shapes[self._parameter] = array.shape
-        with arrays.overwriting(array) as out:
-            scale = math.prod(out.shape[1:]) ** -0.5
-            out.flat[:] = _NOISE[: out.size] * scale if out.ndim > 1 else 1  # repeats it
-
-
 def install(
-    all_parameters: Iterable[Any], blank: Mapping[Any, list[Any]]
+    all_parameters: Collection[Any], blank: Mapping[Any, list[Any]], marked: Collection[Any]
 ) -> dict[Any, tuple[int, ...]]:
     """Rebind each parameter's arrays. Blank ones get placeholders, on their contexts.
 
-    Returns a dict that gets their shapes, in the order in which Gluon finishes them.
+    Returns a dict that gets the blank ones' shapes, in the order in which Gluon finishes them.
     """
-    shapes: dict[Any, tuple[int, ...]] = {}
-    ready = []
-    for parameter in all_parameters:
-        if parameter in blank:
-            placeholder = Placeholder(parameter, shapes)
-            parameter._grad_req = "null"  # spares the memory for a gradient
-            parameters.defer(parameter, placeholder, blank[parameter])
-            if parameters.known_shape(parameter):
-                parameters.finish(parameter)
-        elif parameters.is_ready(parameter):
-            ready.append(parameter)
-        if is_sparse(parameter):
-            _serve_all_rows(parameter)
     room = _VALUES_COPIED
+    ready = [p for p in all_parameters if parameters.is_ready(p) and p not in blank]
     for parameter in sorted(ready, key=_size):
         room -= _size(parameter)
-        parameter._data = [x.copy() if room >= 0 else x for x in shared(parameter)]
+        parameter._data = [array.copy() if room >= 0 else array for array in shared(parameter)]
+        mark(parameter._data if parameter in marked else ())
+    placeholders = _Placeholders(marked)
     for parameter in all_parameters:
         parameter._trainer = None
-    return shapes
+        if is_sparse(parameter):
+            _serve_all_rows(parameter)
+        if parameter in blank:
+            placeholders.give(parameter, blank[parameter])
+    return placeholders.shapes
+
+
+def mark(variables: Iterable[Any]) -> None:
+    """MXNet records an operator only if an input of it is a variable, or comes from one."""
+    for array in variables:
+        mx.autograd.mark_variables(array, array, "null")
+
+
+class _Placeholders:
+    """Cheap values of a plausible scale, for a pass that only finds shapes and structure."""
+
+    def __init__(self, marked: Collection[Any]) -> None:
+        self.shapes: dict[Any, tuple[int, ...]] = {}
+        self._marked = marked
+        self._arrays: dict[Any, Any] = {}
+
+    def give(self, parameter: Any, contexts: list[Any]) -> None:
+        parameters.defer(parameter, None, contexts)
+        parameter._finish_deferred_init = partial(self._finish, parameter, contexts)
+        parameter._init_grad = lambda: mark(parameter._data if parameter in self._marked else ())
+        if parameters.known_shape(parameter):
+            self._finish(parameter, contexts)
+
+    def _finish(self, parameter: Any, contexts: list[Any]) -> None:
+        if parameters.is_deferred(parameter):
+            shape = self.shapes[parameter] = parameters.shape_of(parameter) or ()
+            parameter._deferred_init = ()
+            source = SimpleNamespace(copyto=partial(self._array, parameter, shape))
+            parameter._init_impl(source, contexts)
+
+    def _array(self, parameter: Any, shape: tuple[int, ...], ctx: Any) -> Any:
+        key = (shape, ctx, str(parameter.dtype))
+        if key not in self._arrays:
+            self._arrays[key] = mx.nd.empty(shape, ctx, parameter.dtype)
+            with arrays.overwriting(self._arrays[key]) as out:
+                noise = _NOISE[: out.size] / math.sqrt(math.prod(shape[1:]))
+                out.flat[:] = noise if out.ndim > 1 else 1  # repeats it
+        array = _ALIAS(self._arrays[key])
+        if is_sparse(parameter):
+            return array.tostype(parameter._stype)
+        return arrays.in_current_mode(array)
 
 
 def _size(parameter: Any) -> int:

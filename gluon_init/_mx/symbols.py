@@ -12,6 +12,7 @@ from mxnet.gluon import nn, rnn
 
 from . import layers
 from .layers import Geometry
+from .operators import kind_of, plain_name
 
 # The role and the usual start of each of a norm's inputs after the data.
 NORM_INPUTS = (("scale", "ones"), ("shift", "zeros"), ("statistic", "zeros"), ("statistic", "ones"))
@@ -25,12 +26,7 @@ _NORMS = {
     "GroupNorm": nn.GroupNorm,
 }
 _RECURRENT = {"rnn": rnn.RNN, "gru": rnn.GRU, "lstm": rnn.LSTM}
-_PRODUCTS = ("dot", "_np_dot", "_npi_dot", "_npi_matmul", "_linalg_gemm2")
-_SUMS = ("broadcast_add", "elemwise_add", "_npi_add")
-_CASTS = ("Cast", "amp_cast", "_npi_cast", "_copy", "_np_copy", "_npi_copy", "BlockGrad")
-_TRANSPOSES = ("transpose", "_np_transpose", "_npi_transpose")
-_RESHAPES = ("Reshape", "_np_reshape", "_npx_reshape", "expand_dims", "_npi_expand_dims")
-_RNN_JOINS = ("_rnn_param_concat", "_npi_rnn_param_concat", "Concat")
+_MATRIX_PRODUCTS = ("dot", "matmul", "gemm2")
 
 Node = Any
 
@@ -70,7 +66,9 @@ class Graph:
         """The operators that are layers. ``is_bias`` tells a bias from other added variables."""
         for node in self._nodes:
             op, settings = node["op"], node.get("attrs", {})
-            variables = tuple(self._variable(source, _CASTS) for source in self._inputs(node)[1:])
+            variables = tuple(
+                self._variable(source, ("copy",)) for source in self._inputs(node)[1:]
+            )
             weight_and_bias = (*variables, "", "")[:2]
             if op == "FullyConnected":
                 yield Operator(layers.DENSE, weight_and_bias, (nn.Dense,))
@@ -86,20 +84,20 @@ class Graph:
                 kind = layers.recurrent_kind(settings["mode"])
                 packed = self._packed(self._inputs(node)[1])
                 yield Operator(Geometry(kind), packed, (_RECURRENT[kind],))
-            elif op in _PRODUCTS:
+            elif plain_name(op) in _MATRIX_PRODUCTS:
                 yield from self._products(node, is_bias)
 
     def _products(self, node: Node, is_bias: Callable[[str], bool]) -> Iterator[Operator]:
         """A matrix product sums over its left factor's last axis and its right factor's first."""
-        sums = [user for user in self._consumers[id(node)] if user["op"] in _SUMS]
+        sums = [user for user in self._consumers[id(node)] if _kind(user) == "add"]
         terms = [term for user in sums for term in self._inputs(user)]
-        added = (self._variable(term, _CASTS + _RESHAPES) for term in terms)
+        added = (self._variable(term, ("copy", "reshape")) for term in terms)
         bias = next(filter(is_bias, added), "")
         for factor, side in zip(self._inputs(node), "ab"):
             transposed = node.get("attrs", {}).get(f"transpose_{side}") in ("True", "true", "1")
-            while factor["op"] in _CASTS + _TRANSPOSES:
+            while _kind(factor) == "copy" or plain_name(factor["op"]) == "transpose":
                 keeps_axes = factor.get("attrs", {}).get("axes") in ("(0, 1)", "[0, 1]")
-                transposed ^= factor["op"] in _TRANSPOSES and not keeps_axes
+                transposed ^= _kind(factor) == "transpose" and not keeps_axes
                 factor = self._inputs(factor)[0]
             name = self._variable(factor, ())
             if name and len(self.recorded_shape(name) or (0, 0)) == 2:
@@ -108,16 +106,20 @@ class Graph:
 
     def _packed(self, node: Node) -> tuple[str, ...]:
         """The variables that were flattened and joined into a fused RNN's one vector."""
-        parts = self._inputs(node) if node["op"] in _RNN_JOINS else [node]
-        return tuple(self._variable(part, _CASTS + _RESHAPES) for part in parts)
+        parts = self._inputs(node) if _kind(node) == "concat" else [node]
+        return tuple(self._variable(part, ("copy", "reshape")) for part in parts)
 
     def _variable(self, node: Node, through: tuple[str, ...]) -> str:
-        while node["op"] in through:
+        while _kind(node) in through:
             node = self._inputs(node)[0]
         return str(node["name"]) if node["op"] == "null" else ""
 
     def _inputs(self, node: Node) -> list[Node]:
         return [self._nodes[index] for index, *_ in node["inputs"]]
+
+
+def _kind(node: Node) -> str:
+    return kind_of(node["op"])
 
 
 def _convolution(settings: dict[str, str], transposed: bool, names: tuple[str, ...]) -> Operator:

@@ -74,12 +74,7 @@ def snapshot(choices: list[Choice], seed: int | None) -> Callable[[], None]:
     ]
     if seed is None and any(c.is_filled and _may_use_numpy(c.configured) for c in choices):
         restorers.append(partial(np.random.set_state, np.random.get_state()))
-
-    def undo() -> None:
-        for restore in restorers:
-            restore()
-
-    return undo
+    return _undo.in_turn(restorers)
 
 
 def _redrawn(choices: list[Choice]) -> list[Any]:

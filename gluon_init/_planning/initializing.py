@@ -1,4 +1,4 @@
-"""``plan`` and ``initialize``, and the two steps that they share with ``auto_initialize``."""
+"""``plan`` and ``initialize``."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .. import _checks, _undo
 from .._mx import parameters
 from . import checking, filling, precedence, reading
 from .plan import Plan, entry
-from .precedence import Choice, Suggestion
+from .precedence import Choice
 from .rules import Rule, parse, resolve_or_keep
 
 Init = Union[mx.init.Initializer, str]
@@ -53,7 +53,7 @@ def plan(
     weight  (2, 3)  FanIn()      default  3       0.5
     bias    (2,)    FanIn()      default  3       0.5
     """
-    return decide(net, init, rules, force_reinit).plan
+    return _decide(net, init, rules, force_reinit).plan
 
 
 def initialize(
@@ -170,13 +170,13 @@ def initialize(
     """
     seed = None if seed is None else _checks.integer("seed", seed)
     contexts = None if ctx is None else parameters.as_contexts(ctx)
-    decision = decide(net, init, rules, force_reinit)
+    decision = _decide(net, init, rules, force_reinit)
     checking.warn_of_untouched(decision.choices, decision.rules)
     return decision.carry_out(seed, contexts)
 
 
 @dataclass(frozen=True)
-class Decision:
+class _Decision:
     """The checked choices for a net. ``choices`` and ``plan`` are in the same order."""
 
     choices: list[Choice]
@@ -195,22 +195,12 @@ class Decision:
         return _undo.undone_on_error(job, undo)
 
 
-def decide(
-    net: Any,
-    init: Any,
-    rules: Any,
-    force_reinit: Any,
-    suggestions: Mapping[Any, Suggestion] | None = None,
-) -> Decision:
-    """Choose for each parameter, and change nothing.
-
-    ``suggestions`` maps parameters to defaults that take the place of ``init``. A suggestion
-    yields to rules, and to values that a layer sets on purpose, but not to a generic scheme.
-    """
+def _decide(net: Any, init: Any, rules: Any, force_reinit: Any) -> _Decision:
+    """Choose for each parameter, and change nothing."""
     force_reinit = _checks.flag("force_reinit", force_reinit)
     default = resolve_or_keep("init", init)
-    slots = reading.read(net, takes_flat_rnns=suggestions is not None)
-    parsed = parse(rules, slots, takes_auto=suggestions is not None)
-    choices = precedence.choose(slots, default, parsed, force_reinit, suggestions or {})
-    checking.check(choices, None if suggestions else default, parsed)
-    return Decision(choices, default, parsed, Plan(map(entry, choices)))
+    slots = reading.read(net)
+    parsed = parse(rules, slots)
+    choices = precedence.choose(slots, default, parsed, force_reinit, {})
+    checking.check(choices, default, parsed)
+    return _Decision(choices, default, parsed, Plan(map(entry, choices)))

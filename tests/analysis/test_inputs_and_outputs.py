@@ -110,7 +110,7 @@ class Masked(nn.Block):
 def test_keyword_inputs(call):
     mask = np.tile([1, 1, 0, 0], (16, 1))
     assert str(call(started(Masked()), X, mask=mask)) == str(call(started(Masked()), X, 1, mask))
-    with pytest.raises(TypeError, match="no further input called 'maks'.*x, scale, mask"):
+    with pytest.raises(TypeError, match=r"no further input called 'maks'.*x, scale, mask"):
         call(started(Masked()), X, maks=mask)
 
 

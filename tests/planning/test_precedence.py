@@ -12,8 +12,6 @@ from support import GLUON_2, Holder, all_values, array, normal, only_mxnet_1, st
 
 import gluon_init
 from gluon_init import FanIn, HighwayBias, LayerInfo, Plan, PlanEntry, TruncNorm, initialize, plan
-from gluon_init._planning.initializing import decide
-from gluon_init._planning.precedence import Suggestion
 
 FORGET_ONLY = [0, 0, 1, 1, 0, 0, 0, 0]
 
@@ -171,20 +169,6 @@ def test_a_block_that_switches_itself_to_numpy_mode(init, seed, hybridize):
     assert net(array(np.ones((5, 3))).as_np_ndarray()).asnumpy().all()
     assert isinstance(net.known.weight.data(), mx.np.ndarray)
     assert not mx.util.is_np_array()
-
-
-def test_suggestions_yield_to_rules_and_to_values_set_on_purpose():
-    net = stack(
-        nn.Dense(2, in_units=2, weight_initializer="xavier", bias_initializer=mx.init.Constant(-4)),
-        nn.LayerNorm(in_channels=2, beta_initializer="ones"),
-        nn.Dense(2, in_units=2, weight_initializer="zeros"),
-    )
-    suggestion = Suggestion(LayerInfo("dense", "weight", 7, 7, 7), FanOut(), "a reason")
-    suggestions = dict.fromkeys(net.collect_params().values(), suggestion)
-    entries = decide(net, "fanin", {"2.bias": 9}, False, suggestions).carry_out(None, None)
-    assert [found.flat[0] for found in all_values(net).values()] == [7, -4, 7, 1, 0, 9]
-    assert [entry.name for entry in entries if entry.reason] == ["0.weight", "1.gamma"]
-    assert "reason" in str(entries)
 
 
 @pytest.mark.parametrize("name", ["initialize", "plan", "PlanEntry", "LayerInfo"])

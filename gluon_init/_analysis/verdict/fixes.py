@@ -97,7 +97,7 @@ def _globs(names: list[str], all_names: Collection[str]) -> list[str]:
     families: dict[str, list[str]] = {}
     for name in names:
         families.setdefault(re.sub(r"\d+(?=.*\D)", "*", glob.escape(name)), []).append(name)
-    keys = []
+    keys: list[str] = []
     for pattern, members in families.items():
         is_safe = len(members) > 1 and not fnmatch.filter(others, pattern)
         keys += [pattern] if is_safe else map(glob.escape, members)

@@ -18,7 +18,7 @@ def kinds(net, *batch):
 
 
 def diagonal(*gains, bias=0, norm=()):
-    """Linear layers that multiply each of 8 features by these gains; the last but one adds a bias."""
+    """Layers that multiply each of 8 features by these gains. The last but one adds a bias."""
     layers = [nn.Dense(8, in_units=8) for _ in gains]
     net = started(stack(*norm, *layers), rules={"*.bias": 0})
     for layer, gain in zip(layers, gains):

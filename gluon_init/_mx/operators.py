@@ -70,5 +70,6 @@ def plain_name(name: str) -> str:
     return _BROADCASTING.sub("", _PREFIX.sub("", name)).lower()
 
 
+@functools.lru_cache(maxsize=None)
 def kind_of(name: str) -> str:
     return _KINDS.get(plain_name(name), "unknown")

@@ -1,0 +1,66 @@
+"""Put the table's suggestions through the usual order of precedence."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mxnet as mx
+
+from .._analysis.trial import Trial
+from .._graph.description import Description
+from .._graph.flow import kind
+from .._initializers.fan_in import FanIn
+from .._mx import parameters
+from .._planning import checking, precedence, reading
+from .._planning.precedence import Choice, Suggestion
+from .._planning.rules import KEEP, parse
+from .places import Place
+from .starts import Start
+from .suggesting import suggest
+
+FALLBACK = FanIn()
+
+
+def choose(
+    trial: Trial, net: Description, rules: Any, force_reinit: bool
+) -> tuple[list[Choice], dict[Place, Start]]:
+    slots = reading.read(trial.net, takes_flat_rnns=True)
+    parsed = parse(rules, slots, takes_auto=True)
+    with_values = set(filter(parameters.has_values, trial.names))
+    kept = dict.fromkeys(_frozen(net, with_values), Suggestion(None, KEEP, "frozen"))
+
+    def given(suggestions: dict[Any, Suggestion]) -> list[Choice]:
+        return precedence.choose(slots, FALLBACK, parsed, force_reinit, {**suggestions, **kept})
+
+    # A layer's start depends on which of its neighbours are new, so that is found out first.
+    anything = dict.fromkeys(net.roles, Suggestion(None, mx.init.Zero(), "anything"))
+    new = {choice.slot.parameter for choice in given(anything) if is_ours(choice)}
+    starts, suggestions = suggest(net, new)
+    choices = given(suggestions)
+    checking.check(choices, None, parsed)
+    if not force_reinit and not any(choice.is_filled for choice in choices):
+        checking.warn_of_idle_auto(choices, parsed)
+    return choices, starts
+
+
+def is_ours(choice: Choice) -> bool:
+    """Whether the table's suggestion won, and is to be carried out."""
+    return choice.is_filled and bool(choice.reason)
+
+
+def _frozen(net: Description, with_values: set[Any]) -> set[Any]:
+    """Those that training will not change, with the biases and statistics that go with them."""
+    flow = net.flow
+    frozen = {p for p in with_values if parameters.is_frozen(p) and net.roles.get(p) != "statistic"}
+    for value, (parameter, _) in flow.graph.parameters.items():
+        results = [op.outputs[0] for op in flow.consumers(value)]
+        if results and net.cut_off.issuperset(results):
+            frozen.add(parameter)
+    for layer in net.layers:
+        if frozen.issuperset(layer.weights) and not layer.gates:
+            frozen.update(layer.biases)
+    for op in flow.graph.operations:
+        if kind(op) == "norm":
+            own = [parameter for value in op.inputs[1:] for parameter in flow.origins(value)]
+            frozen.update(own if frozen.issuperset(own[:2]) else ())
+    return frozen & with_values
