@@ -45,8 +45,9 @@ class Standardize(PortableBlock):
     -----
     A column that was constant maps to 0, whatever it holds later.
 
-    A ``SymbolBlock`` makes every variable of an exported net trainable. Before you train one,
-    set the ``grad_req`` of the two statistics to ``"null"``.
+    Once an exported net is imported as a ``SymbolBlock``, the two statistics are ordinary
+    parameters. Set their ``grad_req`` to ``"null"`` before you train it, and give them a
+    ``"keep"`` rule before you use ``force_reinit``.
 
     References
     ----------
