@@ -44,10 +44,10 @@ def forget(parameters: list[Any]) -> None:
         }
         optimizer._set_current_context(0)
         if trainer._update_on_kvstore and not trainer._distributed:
-            _renew_kvstore(trainer, redrawn, stale)
+            _renew_kvstore(trainer, redrawn)
 
 
-def _renew_kvstore(trainer: Any, redrawn: set[Any], stale: set[int]) -> None:
+def _renew_kvstore(trainer: Any, redrawn: set[Any]) -> None:
     for parameter in trainer._params:
         # Only the kvstore has all the rows of a sparse weight, and the new one starts from ours.
         if parameter._stype != "default" and parameter._data and parameter not in redrawn:
@@ -59,10 +59,12 @@ def _renew_kvstore(trainer: Any, redrawn: set[Any], stale: set[int]) -> None:
     trainer._reset_kvstore()
     trainer._init_kvstore()
     # Left to itself, the Trainer would copy the first context's running statistics to the others.
-    for index, parameter in enumerate(trainer._params):
+    keys = {p: trainer._param2idx[p._uuid if GLUON_2 else p.name] for p in trainer._params}
+    for parameter, key in keys.items():
         if parameter._data:
-            trainer._kvstore.init(index, parameter._data[0])
+            trainer._kvstore.init(key, parameter._data[0])
     trainer._params_to_init = [parameter for parameter in trainer._params if not parameter._data]
+    stale = {key for parameter, key in keys.items() if parameter in redrawn}
     _copy_states(old_updater, trainer._kvstore._updater, stale)
 
 

@@ -51,12 +51,22 @@ def chaotic(evidence: Evidence) -> Fault | None:
     if saturated and entry.sensitivity > limits.CHAOS_IF_SATURATED:
         since = evidence.origin(evidence.trunk, saturated, lambda spread: spread.mean_square)
         return Fault("saturated", saturated, f"{saturation(saturated)} {effect}", since)
-    if entry.sensitivity <= (limits.CHAOS_WITH_SKIPS if evidence.net.branches else limits.CHAOS):
+    limit = _chaos_limit(evidence)
+    if entry.sensitivity <= limit:
         return None
     if any(_has_noisy_statistics(evidence, measured) for measured in evidence.layers):
         return None
-    at = first(evidence.trunk[::-1], lambda m: m.sensitivity > limits.CHAOS) or entry
+    at = first(evidence.trunk[::-1], lambda m: m.sensitivity > limit) or entry
     return Fault("exploding", at, f"On its way back the gradient grows out of hand. {effect}")
+
+
+def _chaos_limit(evidence: Evidence) -> float:
+    layers = [measured.layer for measured in evidence.trunk]
+    if evidence.net.branches:
+        return limits.CHAOS_WITH_SKIPS
+    if any("convolution" in layer.kind for layer in layers):
+        return limits.CHAOS_OVER_SPACE
+    return limits.CHAOS_OVER_TIME if any(layer.is_recurrent for layer in layers) else limits.CHAOS
 
 
 def _has_noisy_statistics(evidence: Evidence, measured: Measured) -> bool:

@@ -8,7 +8,9 @@ EXCESSIVE_LOSS = 50
 ORDINARY = 30
 
 # How many times more the output responds to noise than to an equally large change of the input.
-CHAOS = 200  # a sound MobileNet reaches 110
+CHAOS = 200
+CHAOS_OVER_TIME = 30  # one set of recurrent weights must serve every step
+CHAOS_OVER_SPACE = 500  # a convolution's gradient is a mean over positions; MobileNet reaches 270
 CHAOS_WITH_SKIPS = 1e5  # skips carry an orderly signal; a sound ResNet-152 reaches 3e3
 CHAOS_IF_SATURATED = 5
 # The share of a layer's units, or of the attention, from which they count as stuck.

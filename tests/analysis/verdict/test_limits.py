@@ -67,7 +67,7 @@ def test_a_lost_share(margin, ok):
     assert kinds(net, X) == ([] if ok else ["vanishing"])
 
 
-def wavy(frequency, gain=1, activation=None, branch=None):
+def wavy(frequency, gain=1, activation=None, branch=None, first=None):
     """A sine magnifies noise by its frequency, and leaves the size of the signal as it is."""
 
     def wiring(net, x):
@@ -75,14 +75,28 @@ def wavy(frequency, gain=1, activation=None, branch=None):
         hidden = hidden + net.branch(hidden) if branch else hidden
         return (mx.np if mx.util.is_np_array() else mx.nd).sin(frequency * hidden)
 
-    net = Wired(wiring=wiring, first=nn.Dense(8, activation, in_units=8), branch=branch)
-    started(net, rules={"*.weight": 0, "*.bias": 0}).first.weight.set_data(array(gain * np.eye(8)))
-    return net
+    rules = {"weight": mx.init.Constant(array(gain * np.eye(8))), "bias": 0}
+    first = first or started(nn.Dense(8, activation, in_units=8), rules=rules)
+    return Wired(wiring=wiring, first=first, branch=branch and started(branch, "zeros"))
 
 
 @sides
 def test_chaos(margin, ok):
     assert kinds(wavy(200 * margin), X) == ([] if ok else ["exploding"])
+
+
+@sides
+def test_chaos_over_space(margin, ok):
+    net = wavy(500 * margin, first=started(nn.Conv1D(1, 1), "ones"))
+    assert kinds(net, X[:, None]) == ([] if ok else ["exploding"])
+
+
+@only_mxnet_1
+@sides
+def test_chaos_over_time(margin, ok):
+    rules = {"*i2h_weight": mx.init.Constant(array(np.eye(8))), "*i2h_bias": 9}
+    net = wavy(30 * margin, first=started(mx.gluon.rnn.RNN(8, layout="NTC"), "zeros", rules=rules))
+    assert kinds(net, X[:, None]) == ([] if ok else ["exploding"])
 
 
 @sides
