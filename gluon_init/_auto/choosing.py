@@ -12,6 +12,7 @@ from .._graph.flow import kind
 from .._initializers.fan_in import FanIn
 from .._mx import parameters
 from .._planning import checking, precedence, reading
+from .._planning.plan import is_missing
 from .._planning.precedence import Choice, Suggestion
 from .._planning.rules import KEEP, parse
 from .places import Place
@@ -27,18 +28,24 @@ def choose(
     slots = reading.read(trial.net, takes_flat_rnns=True)
     parsed = parse(rules, slots, takes_auto=True)
     with_values = set(filter(parameters.has_values, trial.names))
-    kept = dict.fromkeys(_frozen(net, with_values), Suggestion(None, KEEP, "frozen"))
+    frozen = dict.fromkeys(_frozen(net, with_values), Suggestion(None, KEEP, "frozen"))
 
     def given(suggestions: dict[Any, Suggestion]) -> list[Choice]:
-        return precedence.choose(slots, FALLBACK, parsed, force_reinit, {**suggestions, **kept})
+        return precedence.choose(slots, FALLBACK, parsed, force_reinit, {**suggestions, **frozen})
 
     # A layer's start depends on which of its neighbours are new, so that is found out first.
     anything = dict.fromkeys(net.roles, Suggestion(None, mx.init.Zero(), "anything"))
-    new = {choice.slot.parameter for choice in given(anything) if is_ours(choice)}
-    starts, suggestions = suggest(net, new)
+    trial_run = given(anything)
+    new = {choice.slot.parameter for choice in trial_run if is_ours(choice)}
+    kept = {choice.slot.parameter for choice in trial_run if not choice.is_filled}
+    starts, suggestions = suggest(net, new, kept)
     choices = given(suggestions)
     checking.check(choices, None, parsed)
-    if not force_reinit and not any(choice.is_filled for choice in choices):
+    for choice in filter(is_missing, choices):
+        raise ValueError(f"'{choice.slot.name}' is a constant without values. Load them first.")
+    aimed_at = {s for r in parsed if r.initializer is not KEEP for s in (*r.named, *r.enclosed)}
+    is_in_vain = any(choice.has_old_values and choice.slot in aimed_at for choice in choices)
+    if is_in_vain or not any(choice.is_filled for choice in choices):
         checking.warn_of_idle_auto(choices, parsed)
     return choices, starts
 

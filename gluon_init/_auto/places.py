@@ -44,8 +44,8 @@ class Place:
         return self.layer.is_fused_rnn or is_gluons_cell
 
 
-def find_places(net: Description, new: Collection[Any]) -> list[Place]:
-    """One place for each layer, at its first call. ``new`` has the parameters to be drawn."""
+def find_places(net: Description, new: Collection[Any], kept: Collection[Any]) -> list[Place]:
+    """One place for each layer, at its first call. ``new`` parameters are the table's to choose."""
     calls = Counter(layer.weights for layer in net.layers)
     residual = [branch for branch in net.branches if branch.is_residual]
     ends = {layer: (branch, scale) for branch in residual[::-1] for layer, scale in branch.ends}
@@ -60,8 +60,7 @@ def find_places(net: Description, new: Collection[Any]) -> list[Place]:
     free = [layer for layer in net.layer_at.values() if _is_free(layer, new, calls)]
     mirrored = _long_chains(_links(net, set(free)))
     mirrored_inputs = set(mirrored.values())
-    kept_inputs = [layer.input for layer in net.layers if not _is_new(layer, new)]
-    before_kept = net.flow.ancestors(*kept_inputs)
+    adapters = _adapters(net, residual, kept)
     transforms = [layer for layer in net.layers if layer.kind != "embedding"]
     first_calls = {(layer.weights, layer.biases): layer for layer in reversed(transforms)}
     # A cell's first step starts from a constant state, which may hide its gates.
@@ -83,16 +82,12 @@ def find_places(net: Description, new: Collection[Any]) -> list[Place]:
                 _reads_offset(net, layer),
                 branch,
                 scale,
-                branch is not None and _adapts(net, branch, new, before_kept),
+                branch in adapters,
                 net.flow.shapes[layer.net_input][layer.unit_axis],
                 net.flow.shapes[layer.input][0] if layer.is_fused_rnn else calls[layer.weights],
             )
         )
     return sorted(places, key=lambda place: place.layer.net_input)
-
-
-def _is_new(layer: Layer, new: Collection[Any]) -> bool:
-    return all(weight in new for weight in layer.weights)
 
 
 def _is_free(layer: Layer, new: Collection[Any], calls: Counter[Any]) -> bool:
@@ -102,13 +97,16 @@ def _is_free(layer: Layer, new: Collection[Any], calls: Counter[Any]) -> bool:
     return is_simple and is_new and not layer.is_recurrent and not layer.gates
 
 
-def _adapts(net: Description, branch: Branch, new: Collection[Any], before_kept: set[int]) -> bool:
-    if not all(_is_new(layer, new) for layer in branch.layers):
-        return False
-    *_, start = net.flow.behind(branch.skip, ("scalar", "copy", "dropout"))
-    beside = net.layer_at.get(start)
-    is_beside_kept = beside is not None and start != branch.fork and not _is_new(beside, new)
-    return is_beside_kept or branch.result in before_kept
+def _adapters(net: Description, branches: list[Branch], kept: Collection[Any]) -> set[Branch]:
+    """The branches without kept layers that come before, beside or after such layers."""
+    old = {layer for layer in net.layers if any(weight in kept for weight in layer.weights)}
+    before = net.flow.ancestors(*(layer.input for layer in old))
+    after = net.flow.descendants([layer.net_input for layer in old])
+    return {
+        branch
+        for branch in branches
+        if old.isdisjoint(branch.layers) and (branch.result in before or branch.skip in after)
+    }
 
 
 def _links(net: Description, free: Collection[Layer]) -> dict[Layer, Layer]:

@@ -25,11 +25,11 @@ _CONSTANTS = {
 
 
 def suggest(
-    net: Description, new: Collection[Any]
+    net: Description, new: Collection[Any], kept: Collection[Any]
 ) -> tuple[dict[Place, Start], dict[Any, Suggestion]]:
     """A start for each layer, and a suggestion for each parameter that was understood."""
     totals = Totals.of(net)
-    by_place = {place: starts.start_of(place, totals) for place in find_places(net, new)}
+    by_place = {place: starts.start_of(place, totals) for place in find_places(net, new, kept)}
     found: dict[Any, Suggestion] = {}
     # A parameter in several places gets the start for the first of them.
     for parameter, suggestion in _suggestions(net, by_place, totals):

@@ -46,8 +46,8 @@ class Standardize(PortableBlock):
     A column that was constant maps to 0, whatever it holds later.
 
     Once an exported net is imported as a ``SymbolBlock``, the two statistics are ordinary
-    parameters. Set their ``grad_req`` to ``"null"`` before you train it, and give them a
-    ``"keep"`` rule before you use ``force_reinit``.
+    parameters. Set their ``grad_req`` to ``"null"`` before you train it. This package's calls
+    leave them alone, but Gluon's own ``initialize(force_reinit=True)`` does not.
 
     References
     ----------

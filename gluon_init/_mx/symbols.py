@@ -26,6 +26,7 @@ _NORMS = {
     "GroupNorm": nn.GroupNorm,
 }
 _RECURRENT = {"rnn": rnn.RNN, "gru": rnn.GRU, "lstm": rnn.LSTM}
+_STATISTICS = ("mean", "inverse_std")
 _MATRIX_PRODUCTS = ("dot", "matmul", "gemm2")
 
 Node = Any
@@ -59,7 +60,11 @@ class Graph:
         return _integers(self._attributes.get(variable, {}).get("__shape__", "")) or None
 
     def is_constant(self, variable: str) -> bool:
-        """``gluon.Constant`` makes up an initializer, under an alias that starts like this."""
+        """Whether it came from a ``gluon.Constant``, or is a statistic of ``Standardize``."""
+        statistic = re.fullmatch(f"(.*)({'|'.join(_STATISTICS)})", variable)
+        if statistic and all(statistic[1] + name in self._attributes for name in _STATISTICS):
+            return True
+        # A Constant makes up an initializer, under an alias that starts like this.
         return (self.recorded_initializer(variable) or "").startswith("Constant_")
 
     def operators(self, is_bias: Callable[[str], bool]) -> Iterator[Operator]:

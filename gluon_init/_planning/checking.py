@@ -121,7 +121,7 @@ def warn_of_untouched(choices: list[Choice], rules: list[Rule]) -> None:
 
 
 def warn_of_idle_auto(choices: list[Choice], rules: list[Rule]) -> None:
-    """``auto_initialize`` gave no parameter a value. Advise the call that redraws only a part."""
+    """``auto_initialize`` kept what it was aimed at. Advise the call that redraws only a part."""
     kept = [choice.slot.name for choice in choices if choice.has_old_values]
     if not kept:
         return

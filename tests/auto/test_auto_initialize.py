@@ -1,5 +1,7 @@
 """What ``auto_initialize`` gives each place, and that nets train from it."""
 
+from functools import partial
+
 import digits
 import mxnet as mx
 import nets
@@ -24,7 +26,7 @@ from support import (
     values,
 )
 
-from gluon_init import HighwayBias, Standardize, auto_initialize, diagnose
+from gluon_init import HighwayBias, Standardize, auto_initialize, diagnose, initialize
 
 X = normal(128, 10).asnumpy()
 
@@ -244,3 +246,34 @@ def test_a_call_that_keeps_everything_advises_one_that_redraws_a_part(rules, blo
     advised = str(caught.pop(UserWarning).message).partition(", call ")[2].rstrip(".")
     done = eval(advised, {"auto_initialize": auto_initialize, "net": net, "batch": batch})
     assert [e.name for e in done if e.initializer] == [f"{block}.weight", f"{block}.bias"]
+
+
+def test_an_adapter_between_a_loaded_body_and_a_new_head_starts_at_zero():
+    def wiring(net, x):
+        hidden = net.body(x)
+        return net.head(hidden + net.adapter(hidden))
+
+    def make(body):
+        return Wired(wiring=wiring, body=body, adapter=nn.Dense(8), head=nn.Dense(2))
+
+    loaded, ruled = make(started(nn.Dense(8, in_units=10))), make(nn.Dense(8))
+    auto_initialize(loaded, X)
+    auto_initialize(ruled, X, rules={"body": "xavier"})
+    assert not values(loaded.adapter.weight).any()
+    assert values(ruled.adapter.weight).all()
+
+
+def test_a_rule_for_kept_parameters_warns_although_others_are_new():
+    net = stack(started(nn.Dense(8, in_units=10)), nn.Dense(2))
+    with pytest.warns(UserWarning, match="force_reinit=True"):
+        auto_initialize(net, X, rules={"0": "auto"})
+
+
+@pytest.mark.parametrize(
+    "start", [partial(auto_initialize, seed=0), lambda net, _, **o: initialize(net, **o)]
+)
+def test_an_exported_standardize_keeps_its_statistics(start, tmp_path):
+    net = imported(started(stack(Standardize().fit(X + 5), nn.Dense(2))), array(X), tmp_path)
+    before = all_values(net)
+    start(net, X + 5, force_reinit=True)
+    assert {name[-4:] for name in changed(net, before)} <= {"ight", "bias"}
