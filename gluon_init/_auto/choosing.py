@@ -10,12 +10,12 @@ from .._analysis.trial import Trial
 from .._graph.description import Description
 from .._graph.flow import kind
 from .._initializers.fan_in import FanIn
-from .._mx import parameters
-from .._planning import checking, precedence, reading
+from .._mx import arrays, parameters
+from .._planning import checking, precedence, reading, schemes
 from .._planning.plan import is_missing
 from .._planning.precedence import Choice, Suggestion
 from .._planning.rules import KEEP, parse
-from .places import Place
+from .places import Given, Place
 from .starts import Start
 from .suggesting import suggest
 
@@ -38,7 +38,7 @@ def choose(
     trial_run = given(anything)
     new = {choice.slot.parameter for choice in trial_run if is_ours(choice)}
     kept = {choice.slot.parameter for choice in trial_run if not choice.is_filled}
-    starts, suggestions = suggest(net, new, kept)
+    starts, suggestions = suggest(net, Given(new, kept, _gate_biases(net, trial_run)))
     choices = given(suggestions)
     checking.check(choices, None, parsed)
     for choice in filter(is_missing, choices):
@@ -53,6 +53,22 @@ def choose(
 def is_ours(choice: Choice) -> bool:
     """Whether the table's suggestion won, and is to be carried out."""
     return choice.is_filled and bool(choice.reason)
+
+
+def _gate_biases(net: Description, choices: list[Choice]) -> dict[Any, Any]:
+    biases = {bias for layer in net.layers if layer.is_highway for bias in layer.biases}
+    found = {}
+    for choice in choices:
+        bias = choice.slot.parameter
+        if bias not in biases or is_ours(choice):
+            continue
+        if not choice.is_filled and parameters.is_ready(bias):
+            found[bias] = parameters.values(bias)
+        elif choice.is_filled and schemes.is_fixed(choice.configured):
+            scratch = arrays.in_current_mode(mx.nd.zeros(net.flow.parameter_shapes[bias]))
+            choice.configured._init_weight(choice.slot.name, scratch)
+            found[bias] = scratch.asnumpy()
+    return found
 
 
 def _frozen(net: Description, with_values: set[Any]) -> set[Any]:

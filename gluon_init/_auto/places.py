@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Collection
+from typing import Any, Collection, Mapping, NamedTuple
+
+import numpy as np
 
 from .._graph.branches import Branch, count_layers
 from .._graph.description import Description
@@ -17,7 +19,17 @@ DEEP = 8
 _MIRRORING = ("relu", "leakyrelu", "prelu", "gelu", "swish", "softrelu")
 # These have a mean of about 0 on a centred input.
 _CENTRED = ("tanh", "softsign", "erf", "selu")
+# If the openings of a highway stack's gates add up to more, under e^-2 of its input gets through.
+_MOST_OPENING = 2
 _KEEPS_PAIRS = ("norm", "dropout", "pool", "copy", "scalar")
+
+
+class Given(NamedTuple):
+    """What rules, loaded values and the layers' own initializers have settled."""
+
+    new: Collection[Any]  # the parameters that are the table's to choose
+    kept: Collection[Any]  # those that keep their values
+    gate_biases: Mapping[Any, Any]  # the values of the highway biases that are not new
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,7 @@ class Place:
     ends: Branch | None  # the residual branch whose last layer it is
     end_scale: Any  # a learned scale that comes after it in that branch
     adapts: bool  # that branch is new, and is added to layers that keep their values
+    has_open_gate: bool  # a highway transform, in a stack whose given gates carry little through
     units: int
     steps: int  # of the sequence, for a recurrent layer
 
@@ -44,8 +57,8 @@ class Place:
         return self.layer.is_fused_rnn or is_gluons_cell
 
 
-def find_places(net: Description, new: Collection[Any], kept: Collection[Any]) -> list[Place]:
-    """One place for each layer, at its first call. ``new`` parameters are the table's to choose."""
+def find_places(net: Description, given: Given) -> list[Place]:
+    """One place for each layer, at its first call."""
     calls = Counter(layer.weights for layer in net.layers)
     residual = [branch for branch in net.branches if branch.is_residual]
     ends = {layer: (branch, scale) for branch in residual[::-1] for layer, scale in branch.ends}
@@ -57,10 +70,11 @@ def find_places(net: Description, new: Collection[Any], kept: Collection[Any]) -
     }
     depths = count_layers(net.flow, plain, min)
     is_deep = max(depths.get(output, 0) for output in net.outputs) > DEEP
-    free = [layer for layer in net.layer_at.values() if _is_free(layer, new, calls)]
+    free = [layer for layer in net.layer_at.values() if _is_free(layer, given.new, calls)]
     mirrored = _long_chains(_links(net, set(free)))
     mirrored_inputs = set(mirrored.values())
-    adapters = _adapters(net, residual, kept)
+    adapters = _adapters(net, residual, given.kept)
+    behind_open_gates = _behind_open_gates(net, given.gate_biases)
     transforms = [layer for layer in net.layers if layer.kind != "embedding"]
     first_calls = {(layer.weights, layer.biases): layer for layer in reversed(transforms)}
     # A cell's first step starts from a constant state, which may hide its gates.
@@ -83,6 +97,7 @@ def find_places(net: Description, new: Collection[Any], kept: Collection[Any]) -
                 branch,
                 scale,
                 branch in adapters,
+                layer in behind_open_gates,
                 net.flow.shapes[layer.net_input][layer.unit_axis],
                 net.flow.shapes[layer.input][0] if layer.is_fused_rnn else calls[layer.weights],
             )
@@ -107,6 +122,21 @@ def _adapters(net: Description, branches: list[Branch], kept: Collection[Any]) -
         for branch in branches
         if old.isdisjoint(branch.layers) and (branch.result in before or branch.skip in after)
     }
+
+
+def _behind_open_gates(net: Description, biases: Mapping[Any, Any]) -> set[Layer]:
+    openings = {}
+    for layer in net.layers:
+        if layer.is_highway and layer.biases and layer.biases[0] in biases:
+            gate = layer.gates[0]
+            shutting = biases[layer.biases[0]].ravel()[gate.units] * (
+                1 if gate.keeps_when_open else -1
+            )
+            openings[layer.input] = np.mean(0.5 - 0.5 * np.tanh(shutting / 2))
+    if sum(openings.values()) <= _MOST_OPENING:
+        return set()
+    transforms = (layer for layer in net.layer_at.values() if not layer.is_only_gates)
+    return {layer for layer in transforms if layer.input in openings and layer.kind == "dense"}
 
 
 def _links(net: Description, free: Collection[Layer]) -> dict[Layer, Layer]:

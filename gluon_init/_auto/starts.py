@@ -66,6 +66,8 @@ def start_of(place: Place, totals: Totals) -> Start:
     if place.mirrors_inputs or place.mirrors_outputs:
         mirrored = LooksLinear(first=not place.mirrors_inputs, last=not place.mirrors_outputs)
         return Start(mirrored, "in a deep stack of rectifiers, mirrored to start linear", _GENTLE)
+    if place.has_open_gate and layer.axes and len(layer.weights) == 1:
+        return Start(_identity(place), "passes its input on, since the given gates carry little")
     if place.is_head:
         return Start(FanIn(), "makes the output", _ORDINARY, is_centred)
     if layer.is_only_gates:
@@ -100,6 +102,15 @@ def bias_of(place: Place, start: Start, totals: Totals) -> tuple[Any, str]:
 def end_scale_of(place: Place, totals: Totals) -> tuple[Any, str]:
     size = 0.0 if place.adapts else math.sqrt(totals.branch_share)
     return mx.init.Constant(size), "ends a residual branch"
+
+
+def _identity(place: Place) -> Any:
+    """Any gate rows of the weight are 0."""
+    layer = place.layer
+    inputs = len(range(place.units)[layer.transform_units])
+    weight = np.zeros((place.units, inputs), np.float32)
+    weight[layer.transform_units] = np.eye(inputs)
+    return mx.init.Constant(weight.T if layer.axes == (0, 1) else weight)
 
 
 def _recurrent(place: Place) -> Recurrent:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Collection, Iterator, Mapping
+from typing import Any, Iterator, Mapping
 
 import mxnet as mx
 
@@ -13,7 +13,7 @@ from .._layer_info import LayerInfo, fans
 from .._planning.precedence import Suggestion
 from . import starts
 from .embeddings import table_starts
-from .places import Place, find_places
+from .places import Given, Place, find_places
 from .starts import Start, Totals
 
 # For the parameters outside layers, by their role.
@@ -24,12 +24,10 @@ _CONSTANTS = {
 }
 
 
-def suggest(
-    net: Description, new: Collection[Any], kept: Collection[Any]
-) -> tuple[dict[Place, Start], dict[Any, Suggestion]]:
+def suggest(net: Description, given: Given) -> tuple[dict[Place, Start], dict[Any, Suggestion]]:
     """A start for each layer, and a suggestion for each parameter that was understood."""
     totals = Totals.of(net)
-    by_place = {place: starts.start_of(place, totals) for place in find_places(net, new, kept)}
+    by_place = {place: starts.start_of(place, totals) for place in find_places(net, given)}
     found: dict[Any, Suggestion] = {}
     # A parameter in several places gets the start for the first of them.
     for parameter, suggestion in _suggestions(net, by_place, totals):

@@ -7,6 +7,7 @@ import mxnet as mx
 import nets
 import numpy as np
 import pytest
+import tasks
 from hypothesis import given
 from hypothesis import strategies as st
 from mxnet.gluon import nn
@@ -277,3 +278,29 @@ def test_an_exported_standardize_keeps_its_statistics(start, tmp_path):
     before = all_values(net)
     start(net, X + 5, force_reinit=True)
     assert {name[-4:] for name in changed(net, before)} <= {"ight", "bias"}
+
+
+@only_mxnet_1
+def test_an_lstm_learns_digits_from_98_steps():
+    pytest.importorskip("mlxtend")
+    task, net = tasks.sequential_mnist(), nets.Recurrent("lstm")
+    auto_initialize(net, task.batch, seed=0)
+    assert task.train(net).accuracy > 0.7
+
+
+@only_mxnet_1
+def test_a_post_norm_transformer_leaves_the_commonest_character_behind():
+    task = tasks.text()
+    net = nets.Transformer(12, task.classes, width=16)
+    auto_initialize(net, task.batch, seed=0)
+    assert task.train(net, steps=80).accuracy > task.chance + 0.05
+
+
+@pytest.mark.parametrize(("gate", "is_identity"), [(0, True), (-4, False)])
+def test_gates_that_are_open_on_purpose_stay_and_get_transforms_that_pass_the_input(
+    gate, is_identity
+):
+    net, x = nets.Highway(10, 30, highway_bias=HighwayBias(0, gate)), abs(X)
+    auto_initialize(net, x)
+    assert values(net.hnet[7].bias)[-1] == gate
+    assert np.allclose(net(array(x)).asnumpy(), x, atol=1e-5) == is_identity

@@ -8,10 +8,37 @@ from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 from support import F, Holder, Wired, array, fixed, mlp, normal, stack, started, values, verdict
 
-from gluon_init import FanIn, diagnose
+from gluon_init import FanIn, HighwayBias, diagnose
 
 BATCH = digits.x_train[:128]
 X = normal(64, 20).asnumpy()
+
+
+@pytest.mark.parametrize(
+    ("make", "trains"),
+    [
+        (lambda: started(digits.plain_net(10)), True),
+        (lambda: started(digits.plain_net(2, 64), "truncnorm"), True),
+        (lambda: started(digits.highway_net(50, HighwayBias.for_depth(50))), True),
+        (lambda: started(digits.highway_net(50, HighwayBias(0, 0))), False),
+        (lambda: started(digits.plain_net(10), "truncnorm"), False),
+        (lambda: started(digits.plain_net(50, 32, "relu"), FanIn("relu")), False),
+        (lambda: started(digits.plain_net(20, 32, "sigmoid")), False),
+    ],
+)
+def test_agrees_with_training_and_its_fix_trains(make, trains):
+    assert diagnose(make(), BATCH).ok == trains
+    assert (digits.train(make()).accuracy > 0.5) == trains
+    if not trains:
+        net, _ = fixed(make(), BATCH)
+        assert diagnose(net, BATCH).ok
+        assert digits.train(net, learning_rate=0.01).accuracy > 0.8
+
+
+def test_a_faint_signal_that_adam_can_rebuild_gets_a_caution():
+    report = diagnose(started(digits.plain_net(15, 64, "relu")), BATCH)
+    assert report.ok
+    assert "Caution: The signal ends faint" in str(report)
 
 
 NAN = mx.init.Constant(float("nan"))
@@ -19,7 +46,7 @@ FAULTS = {
     "one tiny layer": (lambda: mlp(4, "tanh", rules={"2": FanIn(1e-4)}), X, ("vanishing", "2")),
     "large relu": (lambda: mlp(8, "relu", FanIn(6)), X, ("exploding", "3")),
     "overflow": (lambda: mlp(60, "relu", FanIn(30)), X, ("exploding", "1")),
-    "chaotic tanh": (lambda: mlp(25, "tanh", FanIn(3)), X, ("exploding", "4")),
+    "chaotic tanh": (lambda: mlp(25, "tanh", FanIn(3)), X, ("exploding", "7")),
     "large tanh": (lambda: mlp(5, "tanh", FanIn(8)), X, ("saturated", "0")),
     "large bias": (
         lambda: mlp(3, "sigmoid", rules={"1.bias": mx.init.Constant(9)}),
