@@ -20,6 +20,7 @@ from .batch import Batch
 
 T = TypeVar("T")
 
+_WEIGHT_SUFFIX = re.compile(r"[._]?((l0)?[._]?[ih]2h)?[._]?(weight)?$")  # as in "_l0_h2h_weight"
 _PASS_SEED = 1  # for dropout, so that the same net and batch give the same figures
 
 
@@ -51,7 +52,9 @@ class Trial:
         free = [p for p in self.names if not parameters.is_fixed(p)] or [*self.names]
         if not free:
             raise ValueError("net has nothing to examine: it has no parameters. Pass a whole net.")
-        first = next((p for p in free if len(parameters.shape_of(p) or "??") > 1), free[0])
+        # A norm's vectors stay float32 in a float16 net.
+        others = (p for p in free if len(parameters.shape_of(p) or ()) != 1)
+        first = next(others, free[0])
         has_ids = any(map(layers.is_embedding, self.block_names))
         ctx = ctx or parameters.contexts(first)[0]
         return Batch(
@@ -77,9 +80,7 @@ class Trial:
             description, shapes = self.record(blank, self.batch())
             # A bias that waits for its weight's shape comes after the weight.
             found = sorted(shapes, key=lambda parameter: bool(parameters.known_shape(parameter)))
-            ran = [
-                parameter for parameter in found if parameter in description.flow.parameter_shapes
-            ]
+            ran = [p for p in found if p in description.flow.parameter_shapes]
             if not ran:
                 return description
             for parameter in found:
@@ -99,9 +100,8 @@ class Trial:
         request = recording.Request(
             self.block_names, self.names, blank, batch.fresh, call, self.training
         )
-        graph, shapes = _aside(
-            partial(modes.run_as, self._numpy_mode, partial(recording.record, request))
-        )
+        job = partial(recording.record, request)
+        graph, shapes = _aside(lambda: modes.run_as(self._numpy_mode, job))
         description = describe(graph)
         _require_layers_and_samples(description)
         return description, shapes
@@ -121,7 +121,7 @@ class Trial:
         if is_whole_block and (block, layer.weights[0]) in self._names_in_block:
             return self.block_names[block] or type(block).__name__
         stem = os.path.commonprefix(names)  # noqa: RUF071  (these are no paths)
-        stem = re.sub(r"[._]?((l0)?[._]?[ih]2h)?[._]?(weight)?$", "", stem)
+        stem = _WEIGHT_SUFFIX.sub("", stem)
         return stem or self.block_names.get(block) or type(block).__name__
 
 
@@ -138,7 +138,7 @@ def _aside(job: Callable[[], T]) -> T:
 
 
 def _require_layers_and_samples(description: Description) -> None:
-    if not description.layer_at and not description.layers:
+    if not description.layers:
         raise ValueError(
             "net has nothing to examine: none of its weights is applied to this batch. Pass a net "
             "with a dense, convolutional, recurrent or embedding layer."

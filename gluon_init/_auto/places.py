@@ -58,7 +58,7 @@ class Place:
 
 
 def find_places(net: Description, given: Given) -> list[Place]:
-    """One place for each layer, at its first call."""
+    """One place for each layer, in execution order."""
     calls = Counter(layer.weights for layer in net.layers)
     residual = [branch for branch in net.branches if branch.is_residual]
     ends = {layer: (branch, scale) for branch in residual[::-1] for layer, scale in branch.ends}
@@ -75,34 +75,38 @@ def find_places(net: Description, given: Given) -> list[Place]:
     mirrored_inputs = set(mirrored.values())
     adapters = _adapters(net, residual, given.kept)
     behind_open_gates = _behind_open_gates(net, given.gate_biases)
-    transforms = [layer for layer in net.layers if layer.kind != "embedding"]
-    first_calls = {(layer.weights, layer.biases): layer for layer in reversed(transforms)}
-    # A cell's first step starts from a constant state, which may hide its gates.
-    first_calls.update(
-        {(layer.weights, layer.biases): layer for layer in transforms if layer.in_cell}
-    )
-    places = []
-    for layer in first_calls.values():
+
+    def place_of(layer: Layer) -> Place:
+        flow = net.flow
         branch, scale = ends.get(layer, (None, None))
-        places.append(
-            Place(
-                layer,
-                layer in net.heads,
-                is_deep and layer.net_input in plain,
-                layer.norm is not None and len(net.flow.consumers(layer.net_input)) == 1,
-                layer in in_branch,
-                layer in mirrored_inputs,
-                layer in mirrored,
-                _reads_offset(net, layer),
-                branch,
-                scale,
-                branch in adapters,
-                layer in behind_open_gates,
-                net.flow.shapes[layer.net_input][layer.unit_axis],
-                net.flow.shapes[layer.input][0] if layer.is_fused_rnn else calls[layer.weights],
-            )
+        return Place(
+            layer,
+            is_head=layer in net.heads,
+            is_deep=is_deep and layer.net_input in plain,
+            is_normed=bool(layer.norm and flow.only_consumer(layer.net_input)),
+            is_in_branch=layer in in_branch,
+            mirrors_inputs=layer in mirrored_inputs,
+            mirrors_outputs=layer in mirrored,
+            reads_offset=_reads_offset(net, layer),
+            ends=branch,
+            end_scale=scale,
+            adapts=branch in adapters,
+            has_open_gate=layer in behind_open_gates,
+            units=flow.shapes[layer.net_input][layer.unit_axis],
+            steps=flow.shapes[layer.input][0] if layer.is_fused_rnn else calls[layer.weights],
         )
-    return sorted(places, key=lambda place: place.layer.net_input)
+
+    return list(map(place_of, _one_call_each(net)))
+
+
+def _one_call_each(net: Description) -> Collection[Layer]:
+    """The first call, but a cell's last: its first starts from a constant, which may hide gates."""
+    chosen = {}
+    for layer in net.layers:
+        key = (layer.weights, layer.biases)
+        if layer.kind != "embedding" and (key not in chosen or layer.in_cell):
+            chosen[key] = layer
+    return chosen.values()
 
 
 def _is_free(layer: Layer, new: Collection[Any], calls: Counter[Any]) -> bool:
@@ -129,10 +133,9 @@ def _behind_open_gates(net: Description, biases: Mapping[Any, Any]) -> set[Layer
     for layer in net.layers:
         if layer.is_highway and layer.biases and layer.biases[0] in biases:
             gate = layer.gates[0]
-            shutting = biases[layer.biases[0]].ravel()[gate.units] * (
-                1 if gate.keeps_when_open else -1
-            )
-            openings[layer.input] = np.mean(0.5 - 0.5 * np.tanh(shutting / 2))
+            values = biases[layer.biases[0]].ravel()[gate.units]
+            sigmoid = np.mean(0.5 + 0.5 * np.tanh(values / 2))
+            openings[layer.input] = 1 - sigmoid if gate.keeps_when_open else sigmoid
     if sum(openings.values()) <= _MOST_OPENING:
         return set()
     transforms = (layer for layer in net.layer_at.values() if not layer.is_only_gates)
@@ -163,7 +166,8 @@ def _long_chains(links: dict[Layer, Layer]) -> dict[Layer, Layer]:
     for layer in links.keys() - links.values():
         chain = {}
         while layer in links:
-            chain[layer] = layer = links[layer]
+            chain[layer] = links[layer]
+            layer = links[layer]
         if len(chain) >= DEEP:
             long.update(chain)
     return long

@@ -16,9 +16,7 @@ def run(block: Any, forward: Callable[..., Any], *args: Any) -> Any:
     nodes = json.loads(symbol.tojson())
     if len(inputs) != len(variables) or any("subgraphs" in node for node in nodes["nodes"]):
         return forward(*args)  # loops and fused subgraphs run only as a whole
-    own = {parameter.name: parameter for parameter in block._reg_params.values()}
-    if GLUON_2:
-        own = dict(block._reg_params)
+    own = {key if GLUON_2 else p.name: p for key, p in block._reg_params.items()}
     if any(map(parameters.is_deferred, own.values())):
         _finish(block, own, args)
     ctx = arrays.context_of(inputs[0])

@@ -20,7 +20,9 @@ from . import arrays, graph
 T = TypeVar("T")
 
 _HANDLE = mx.nd.NDArray.handle
+_SET_RECORDING = mx.autograd.set_recording
 _MISSING = object()
+_ONE_PASS_AT_A_TIME = threading.Lock()
 
 
 class Sighting(NamedTuple):
@@ -41,6 +43,10 @@ class Watcher:
         self._paused = False
 
     def watch(self, job: Callable[[], T]) -> T:
+        with _ONE_PASS_AT_A_TIME:
+            return self._watch(job)
+
+    def _watch(self, job: Callable[[], T]) -> T:
         replacements = self._replacements()
         originals = {place: vars(place[0]).get(place[1], _MISSING) for place in replacements}
 
@@ -126,9 +132,6 @@ class Watcher:
             # A Function pauses while it makes its outputs, yet gives them a gradient.
             self.sightings[id(output)] = self.sightings[id(output)]._replace(paused=self._paused)
         return outputs
-
-
-_SET_RECORDING = mx.autograd.set_recording
 
 
 def _on_this_thread(original: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """``diagnose``, ``calibrate`` and ``auto_initialize`` run whatever Gluon runs, or say why not."""
 
 import typing
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import mxnet as mx
@@ -255,3 +256,17 @@ def test_type_hints_resolve_and_docstrings_exist(name):
     public = getattr(gluon_init, name)
     typing.get_type_hints(public)
     assert public.__doc__
+
+
+def test_two_threads_at_once():
+    handle = vars(mx.nd.NDArray).get("handle")
+    nets = [make_net() for _ in range(8)]
+    numpy_mode = mx.util.is_np_array()
+
+    def report(net):
+        with mx.util.np_shape(numpy_mode), mx.util.np_array(numpy_mode):
+            return str(diagnose(net, X))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(report, nets))) == 1
+    assert vars(mx.nd.NDArray).get("handle") is handle
