@@ -16,6 +16,7 @@ from .._graph.description import Description
 from .._graph.flow import kind
 from .._graph.layers import Layer
 from .._mx import layers as blocks
+from .._mx import parameters
 from .._mx.graph import Operation, Value
 from .._mx.replay import Probes, Replay
 from ..variance import _normal_within
@@ -58,6 +59,7 @@ class _Measurer:
         self._probes = Probes()
         self._measured: dict[Layer, Measured] = {}
         self._twins: dict[Value, list[list[int]]] = {}  # by weight
+        self._uniform: dict[Any, bool] = {}
         self._input_norms: dict[Layer, Any] = {}
         self._replay: Replay
 
@@ -121,12 +123,21 @@ class _Measurer:
             gate=_gate(layer, whole) if layer.is_highway else None,
         )
         measured = self._measured[layer] = Measured(layer, value, record)
-        if layer.kind != "embedding" and not layer.is_recurrent:
+        if layer.is_recurrent:
+            is_uniform = all(map(self._is_uniform, layer.weights))
+            units = table.shape[spread.UNIT_AXIS]
+            measured.twins = [list(range(units))] * (is_uniform and units > 1)
+        elif layer.kind != "embedding":
             self._measure_weights(measured)
         # The gradient at an output is known, and a probe there could take much memory.
         is_final = value in net.outputs and not net.flow.consumers(value)
         if value in net.reached and not is_final:
             self._tap(value)
+
+    def _is_uniform(self, weight: Any) -> bool:
+        if weight not in self._uniform:
+            self._uniform[weight] = not np.ptp(parameters.values(weight))
+        return self._uniform[weight]
 
     def _measure_weights(self, measured: Measured) -> None:
         layer, record = measured.layer, measured.record

@@ -144,7 +144,7 @@ def _require_layers_and_samples(description: Description) -> None:
             "with a dense, convolutional, recurrent or embedding layer."
         )
     graph = description.flow.graph
-    if description.samples[graph.inputs[0]].size < 2:
+    if all(description.samples[value].size < 2 for value in graph.inputs):
         raise ValueError(
             f"The batch has shape {graph.shapes[graph.inputs[0]]}. Signal is measured across "
             "samples, so pass at least 2 rows, and better 32 or more."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import mxnet as mx
@@ -15,6 +16,7 @@ from .._planning import checking, precedence, reading, schemes
 from .._planning.plan import is_missing
 from .._planning.precedence import Choice, Suggestion
 from .._planning.rules import KEEP, parse
+from .._planning.slots import Slot
 from .places import Given, Place
 from .starts import Start
 from .suggesting import suggest
@@ -39,7 +41,7 @@ def choose(
     new = {choice.slot.parameter for choice in trial_run if is_ours(choice)}
     kept = {choice.slot.parameter for choice in trial_run if not choice.is_filled}
     starts, suggestions = suggest(net, Given(new, kept, _gate_biases(net, trial_run)))
-    choices = given(suggestions)
+    choices = given({**_for_lone_vectors(slots), **suggestions})
     checking.check(choices, None, parsed)
     for choice in filter(is_missing, choices):
         raise ValueError(f"'{choice.slot.name}' is a constant without values. Load them first.")
@@ -53,6 +55,16 @@ def choose(
 def is_ours(choice: Choice) -> bool:
     """Whether the table's suggestion won, and is to be carried out."""
     return choice.is_filled and bool(choice.reason)
+
+
+def _for_lone_vectors(slots: list[Slot]) -> dict[Any, Suggestion]:
+    """A vector that belongs to no layer shows no fan-in, so its own length stands in."""
+    return {
+        slot.parameter: Suggestion(None, FanIn(fan_in=math.prod(shape)), "")
+        for slot in slots
+        if (shape := slot.known_shape()) is not None and len(shape) < 2
+        if slot.own_initializer is None and slot.convention is None
+    }
 
 
 def _gate_biases(net: Description, choices: list[Choice]) -> dict[Any, Any]:

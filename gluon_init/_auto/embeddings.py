@@ -22,6 +22,8 @@ def table_starts(net: Description) -> Iterator[tuple[Any, Any, str]]:
     tables = [weight for layer in lookups for weight in layer.weights]
     tables += [parameter for parameter, role in net.roles.items() if role == "table"]
     is_tied = any(weight in tables for head in net.heads for weight in head.weights)
+    feeding = net.flow.ancestors(*(layer.input for layer in net.layer_at.values()))
+    scoring = {w for layer in lookups if layer.net_input not in feeding for w in layer.weights}
     learned = {layer.net_input for layer in lookups}
     matched = {
         weight: std
@@ -31,7 +33,9 @@ def table_starts(net: Description) -> Iterator[tuple[Any, Any, str]]:
     }
     for table in tables:
         small = _SMALL / math.sqrt(net.flow.parameter_shapes[table][-1])
-        if matched:
+        if table in scoring:
+            std, why = small, ", small because no layer scales it before the output"
+        elif matched:
             std, why = matched.get(table, 1), ", as large as the values that it is joined to"
         elif is_tied:
             std, why = small, ", small because the output layer shares one"

@@ -47,8 +47,6 @@ def _other_reason(net: Description, choice: Choice) -> str:
         return f"the rule {choice.rule}"
     if choice.given is KEEP:
         return "frozen"
-    if net.roles.get(parameter) == "statistic":
-        return "a running statistic"
     if parameter in net.roles and choice.slot.partners() and choice.slot.has_plain_start:
         return "added to a bias that is set otherwise"
     if choice.source == "layer" and (parameter in net.roles or not choice.slot.has_plain_start):

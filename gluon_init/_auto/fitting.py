@@ -34,7 +34,8 @@ def fit(
         if start.is_relative and branch and not branch.is_projected:
             stream = scaler.mean_squares.get(branch.fork)
         has_free_bias = len(layer.biases) == 1 and layer.biases[0] in new and not layer.gates
-        scaler.fit(layer, start.target * (stream or 1), start.is_centred and has_free_bias)
+        target = start.target * (stream or 1) / places[layer].amplification ** 2
+        scaler.fit(layer, target, start.is_centred and has_free_bias)
 
     scaler.run(visit, Progress("auto_initialize"))
     return scaler.adjustments

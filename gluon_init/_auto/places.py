@@ -10,7 +10,7 @@ import numpy as np
 
 from .._graph.branches import Branch, count_layers
 from .._graph.description import Description
-from .._graph.flow import kind
+from .._graph.flow import kind, name
 from .._graph.layers import Layer
 
 # From this many layers in a row on, random weights distort the signal enough to slow training.
@@ -21,6 +21,7 @@ _MIRRORING = ("relu", "leakyrelu", "prelu", "gelu", "swish", "softrelu")
 _CENTRED = ("tanh", "softsign", "erf", "selu")
 # If the openings of a highway stack's gates add up to more, under e^-2 of its input gets through.
 _MOST_OPENING = 2
+_MOVES = ("dropout", "pool", "copy", "reshape", "transpose")
 _KEEPS_PAIRS = ("norm", "dropout", "pool", "copy", "scalar")
 
 
@@ -46,6 +47,7 @@ class Place:
     end_scale: Any  # a learned scale that comes after it in that branch
     adapts: bool  # that branch is new, and is added to layers that keep their values
     has_open_gate: bool  # a highway transform, in a stack whose given gates carry little through
+    amplification: float  # by a constant factor, on the way to its activation
     units: int
     steps: int  # of the sequence, for a recurrent layer
 
@@ -90,8 +92,9 @@ def find_places(net: Description, given: Given) -> list[Place]:
             reads_offset=_reads_offset(net, layer),
             ends=branch,
             end_scale=scale,
-            adapts=branch in adapters,
+            adapts=branch in adapters and _ends_linearly(net, layer, branch, scale),
             has_open_gate=layer in behind_open_gates,
+            amplification=_amplification(net, layer),
             units=flow.shapes[layer.net_input][layer.unit_axis],
             steps=flow.shapes[layer.input][0] if layer.is_fused_rnn else calls[layer.weights],
         )
@@ -118,7 +121,7 @@ def _is_free(layer: Layer, new: Collection[Any], calls: Counter[Any]) -> bool:
 
 def _adapters(net: Description, branches: list[Branch], kept: Collection[Any]) -> set[Branch]:
     """The branches without kept layers that come before, beside or after such layers."""
-    old = {layer for layer in net.layers if any(weight in kept for weight in layer.weights)}
+    old = {layer for layer in net.layer_at.values() if any(w in kept for w in layer.weights)}
     before = net.flow.ancestors(*(layer.input for layer in old))
     after = net.flow.descendants([layer.net_input for layer in old])
     return {
@@ -126,6 +129,20 @@ def _adapters(net: Description, branches: list[Branch], kept: Collection[Any]) -
         for branch in branches
         if old.isdisjoint(branch.layers) and (branch.result in before or branch.skip in after)
     }
+
+
+def _ends_linearly(net: Description, layer: Layer, branch: Any, scale: Any) -> bool:
+    """Whether a zero here would get a gradient, which behind a ReLU or another zero it does not."""
+    linear = (*_MOVES, "scalar", "multiply", *(["norm"] if scale else []))
+    return layer.net_input in net.flow.behind(branch.result, linear)
+
+
+def _amplification(net: Description, layer: Layer) -> float:
+    factor, op = 1.0, net.flow.only_consumer(layer.net_input)
+    while op and name(op) in ("mul_scalar", "multiply_scalar"):
+        factor *= abs(op.setting("scalar"))
+        op = net.flow.only_consumer(op.outputs[0])
+    return max(factor, 1) if op and kind(op) in ("activation", "math") else 1
 
 
 def _behind_open_gates(net: Description, biases: Mapping[Any, Any]) -> set[Layer]:
@@ -174,6 +191,6 @@ def _long_chains(links: dict[Layer, Layer]) -> dict[Layer, Layer]:
 
 
 def _reads_offset(net: Description, layer: Layer) -> bool:
-    *_, start = net.flow.behind(layer.input, ("dropout", "pool", "copy", "reshape", "transpose"))
+    *_, start = net.flow.behind(layer.input, _MOVES)
     activation = net.activation_of.get(start)
     return activation is not None and activation not in _CENTRED

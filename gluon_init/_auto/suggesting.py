@@ -8,6 +8,7 @@ from typing import Any, Iterator, Mapping
 import mxnet as mx
 
 from .._graph.description import Description
+from .._graph.flow import kind
 from .._initializers.fan_in import FanIn
 from .._layer_info import LayerInfo, fans
 from .._planning.precedence import Suggestion
@@ -22,6 +23,7 @@ _CONSTANTS = {
     "shift": (mx.init.Zero(), "a shift"),
     "slope": (mx.init.Constant(0.25), "the slope of a PReLU"),
 }
+_STATISTICS = (mx.init.Zero(), mx.init.One())  # a mean and a variance
 
 
 def suggest(net: Description, given: Given) -> tuple[dict[Place, Start], dict[Any, Suggestion]]:
@@ -52,6 +54,10 @@ def _suggestions(
             yield bias, Suggestion(info, *starts.bias_of(place, start, totals))
         if place.end_scale is not None:
             yield place.end_scale, Suggestion(None, *starts.end_scale_of(place, totals))
+    for op in net.flow.graph.operations:
+        for value, constant in zip(op.inputs[3:] if kind(op) == "norm" else (), _STATISTICS):
+            for statistic in net.flow.origins(value):
+                yield statistic, Suggestion(None, constant, "a running statistic")
     for parameter, role in net.roles.items():
         if role in _CONSTANTS:
             yield parameter, Suggestion(None, *_CONSTANTS[role])
@@ -71,7 +77,7 @@ def _for_weight(net: Description, place: Place, start: Start, weight: Any) -> Su
         return Suggestion(None, FanIn(fan_in=terms), start.reason)
     if layer.axes is None or len(layer.weights) > 1 or place.has_gluons_gates:
         return Suggestion(None, start.weights, start.reason)
-    stride = tuple(layer.operation.setting("stride", ()))
+    stride = layer.operation.sequence("stride")
     fan_in, fan_out = fans(layer.kind, shape, *layer.axes, layer.groups, stride)
     if layer.kind == "dense":
         fan_in, fan_out = (shape[axis] for axis in layer.axes)  # further axes are a batch's

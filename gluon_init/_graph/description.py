@@ -14,6 +14,7 @@ from .layers import Layer, find_layers
 from .samples import Samples, locate_samples
 
 _NORM_ROLES = ("scale", "shift", "statistic", "statistic")
+_REARRANGING = ("reshape", "transpose", "copy", "pick", "split", "dropout")
 _PREPROCESSING = (
     *("add", "subtract", "multiply", "divide", "scalar", "math", "dropout", "pool", "copy"),
     *("reshape", "transpose", "split", "concat"),
@@ -172,4 +173,7 @@ def _roles(flow: Flow, layers: list[Layer]) -> Iterator[tuple[Any, str]]:
                 role = "shift"  # a learned first state
             else:
                 continue
-            yield from ((parameter, role) for parameter in flow.origins(value))
+            # In 1 + g or exp(t), the parameter is not itself the scale.
+            *_, start = flow.behind(value, _REARRANGING)
+            is_direct = start in flow.graph.parameters or role == "table"
+            yield from ((found, role if is_direct else "other") for found in flow.origins(value))

@@ -124,8 +124,8 @@ def _parts(flow: Flow, value: Value, layer: Layer) -> Iterator[tuple[slice, Valu
             continue
         start = 0
         if name(op) in ("slice", "slice_axis"):
-            begin = op.setting("begin", 0)
-            start = begin if name(op) == "slice_axis" else (*begin, *[0] * len(shape))[axis]
+            begins = (*op.sequence("begin"), *[0] * len(shape))
+            start = begins[0 if name(op) == "slice_axis" else axis]
             start = (start or 0) % shape[axis]
         for part in op.outputs:
             size = flow.shapes[part][axis] if len(flow.shapes[part]) == len(shape) else shape[axis]

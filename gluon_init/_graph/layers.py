@@ -160,7 +160,7 @@ def _product_operands(flow: Flow, op: Operation) -> _Operands | None:
     if name(op) == "einsum":
         return _einsum_operands(op, source, weight)
     if name(op) == "tensordot":
-        summed = op.setting("b_axes_summed" if weight == right else "a_axes_summed")
+        summed = op.sequence("b_axes_summed" if weight == right else "a_axes_summed")
         if len(shape) != 2 or len(summed) != 1:
             return None
         in_axis = summed[0] % 2
@@ -173,6 +173,8 @@ def _product_operands(flow: Flow, op: Operation) -> _Operands | None:
 
 def _einsum_operands(op: Operation, source: Value, weight: Value) -> _Operands | None:
     given, _, result = op.settings["subscripts"].replace(" ", "").partition("->")
+    # Without an arrow, the result has the letters that occur once, in alphabetical order.
+    result = result or "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
     letters = given.split(",")[op.inputs.index(weight)]
     kept = [letter for letter in letters if letter in result]
     if len(letters) != 2 or len(kept) != 1:
@@ -204,10 +206,10 @@ def permutation(op: Operation, rank: int) -> list[int]:
     """For each axis of a transposing operator's result, the axis of its input."""
     order = list(range(rank))
     if name(op) == "transpose":
-        axes = op.setting("axes", ())
+        axes = op.sequence("axes")
         return [axis % rank for axis in axes] if len(axes) == rank else order[::-1]
     if name(op) == "moveaxis":
-        moves = dict(zip(op.setting("destination"), op.setting("source")))
+        moves = dict(zip(op.sequence("destination"), op.sequence("source")))
         order = [axis for axis in order if axis not in {s % rank for s in moves.values()}]
         for destination, source in sorted((d % rank, s % rank) for d, s in moves.items()):
             order.insert(destination, source)

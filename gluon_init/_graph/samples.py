@@ -19,14 +19,15 @@ class Samples(NamedTuple):
 
 
 def locate_samples(flow: Flow) -> dict[Value, Samples]:
-    """Samples lie on an input's first axis, unless a recurrent layer takes that axis for time."""
+    """Samples lie on an input's first axis, unless the net takes that axis for time."""
     found, is_time = _follow(flow, first_axis=0)
     return _follow(flow, first_axis=1)[0] if is_time else found
 
 
 def _follow(flow: Flow, first_axis: int) -> tuple[dict[Value, Samples], bool]:
-    first = flow.shapes[flow.graph.inputs[0]]
-    count = first[min(first_axis, len(first) - 1)] if first else 1
+    shapes = [flow.shapes[value] for value in flow.graph.inputs]
+    main = next((shape for shape in shapes if shape[:1] > (1,)), shapes[0]) or (1,)
+    count = main[min(first_axis, len(main) - 1)]
     found = {value: _by_size(flow.shapes[value], count, first_axis) for value in flow.graph.inputs}
     is_time = None
     for op in flow.graph.operations:
@@ -34,14 +35,18 @@ def _follow(flow: Flow, first_axis: int) -> tuple[dict[Value, Samples], bool]:
         if not sources:
             continue
         source = max(sources, key=lambda value: found[value].size == count)
+        before = flow.shapes[source]
         for value in op.outputs:
-            before, after = flow.shapes[source], flow.shapes[value]
+            after = flow.shapes[value]
             found[value] = _moved(op, found[source], before, after) or _by_size(after, count, 0)
+        is_on_first_axis = bool(before) and found[source] == (1, before[0])
         if kind(op) == "rnn" and source == op.inputs[0]:
-            steps, rows, _ = flow.shapes[source]
-            if is_time is None:
-                is_time = found[source] == (1, steps) != (steps, rows)
-            found[op.outputs[0]] = Samples(steps, rows)
+            found[op.outputs[0]] = Samples(*before[:2])
+            is_time = is_on_first_axis if is_time is None else is_time
+        elif kind(op) == "split" and is_on_first_axis and is_time is None and len(main) > 1:
+            # A loop over the first axis takes it apart into single steps.
+            is_one_step = before[0] > 1 and after in (before[1:], (1, *before[1:]))
+            is_time = is_one_step or None
     return found, bool(is_time)
 
 

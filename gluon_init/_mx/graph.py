@@ -36,6 +36,11 @@ class Operation:
         value = _parsed(self.settings.get(key, "None"))
         return default if value is None else value
 
+    def sequence(self, key: str) -> tuple[Any, ...]:
+        """A setting such as a stride, which MXNet also takes as a single number."""
+        value = self.setting(key, ())
+        return tuple(value) if isinstance(value, (list, tuple)) else (value,)
+
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         if self.call is None:
             return invoke(self.name, self.settings, inputs)

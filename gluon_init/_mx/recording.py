@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import json
 import random
 from functools import partial
@@ -14,7 +13,7 @@ import numpy as np
 
 from .. import _undo
 from . import arrays, stand_ins, structure, unrolling
-from .graph import Graph, Operation, Value
+from .graph import Graph, Operation, Value, invoke
 from .watching import Sighting, Watcher
 
 # MXNet refuses to write in place to an array that it has recorded. Where a net does so with
@@ -46,13 +45,16 @@ def record(request: Request) -> tuple[Graph, dict[Any, tuple[int, ...]]]:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
 
-    for attempt in _ATTEMPTS[:-1]:
+    for attempt in _ATTEMPTS:
         try:
             return _undo.always_undone(partial(_record, request, *attempt), restore)
         except mx.MXNetError as error:
             if _REFUSAL not in str(error):
                 raise
-    return _undo.always_undone(partial(_record, request, *_ATTEMPTS[-1]), restore)
+    raise ValueError(
+        "net writes in place to the result of a layer, as in y += z, which MXNet can neither "
+        "record nor train. Write y = y + z instead."
+    )
 
 
 def _record(
@@ -130,10 +132,9 @@ class _GraphReader:
     def __init__(self, watcher: Watcher, start: int, held: dict[int, tuple[Any, int]]) -> None:
         self._watcher, self._start, self._held = watcher, start, held
         self._values: dict[tuple[int, int], Value] = {}
-        self._shapes: dict[Value, tuple[int, ...]] = {}
+        self._arrays: list[Any] = []  # by value
         self._parameters: dict[Value, tuple[Any, int]] = {}
         self._given: dict[Value, Any] = {}
-        self._counter = itertools.count()
 
     def read(self, inputs: list[Any], outputs: list[Any]) -> Graph:
         sightings = self._watcher.sightings
@@ -157,11 +158,11 @@ class _GraphReader:
             self._add_leaf(entry, array)
             return self._values[entry]
 
+        ends = tuple(map(value_of, inputs)), tuple(map(value_of, outputs))
         return Graph(
             tuple(operations),
-            tuple(map(value_of, inputs)),
-            tuple(map(value_of, outputs)),
-            self._shapes,
+            *ends,
+            {value: array.shape for value, array in enumerate(self._arrays)},
             self._parameters,
             self._given,
             any(isinstance(sighting.array, mx.np.ndarray) for sighting in sightings.values()),
@@ -175,28 +176,28 @@ class _GraphReader:
             self._given.pop(self._values[entry], None)
 
     def _add(self, entry: tuple[int, int], array: Any) -> Value:
-        value = self._values[entry] = next(self._counter)
-        self._shapes[value] = () if array is None else array.shape
+        value = self._values[entry] = len(self._arrays)
+        self._arrays.append(array)
         return value
 
     def _operation(self, index: int, node: dict[str, Any], seen: dict[int, Sighting]) -> Operation:
         operands = [self._values.get((source, output)) for source, output, *_ in node["inputs"]]
-        results = [seen[i].array if i in seen else None for i in range(max(seen, default=0) + 1)]
+        inputs = tuple(value for value in operands if value is not None)
+        name, settings, call = node["op"], node.get("attrs", {}), None
+        results = [seen[output].array for output in sorted(seen)]
+        if not results:
+            # ``x[i]`` records a slice and a reshape, and Python never sees the array between.
+            results = invoke(name, settings, [self._arrays[value] for value in inputs])
         outputs = tuple(self._add((index, i), array) for i, array in enumerate(results))
-        first = next(iter(seen.values()), Sighting(None, None, False, False))
-        name, call = node["op"], None
         if name in ("_CustomFunction", "_CachedOp"):
-            call = self._watcher.calls.get(id(first.array))
-        elif name in _COPIES and seen:
-            call = partial(_copy, arrays.context_of(first.array), first.array.dtype)
+            call = self._watcher.calls.get(id(results[0]))
+        elif name in _COPIES:
+            call = partial(_copy, arrays.context_of(results[0]), results[0].dtype)
         if None in operands:
             # It overwrote one of its own inputs, so only its result is left.
-            name, call = (
-                f"{name} in place",
-                partial(_result, [sighting.array for sighting in seen.values()]),
-            )
-        inputs = tuple(value for value in operands if value is not None)
-        return Operation(name, node.get("attrs", {}), inputs, outputs, *first[1:], call)
+            name, call = f"{name} in place", partial(_result, results)
+        _, block, paused, training = next(iter(seen.values()), Sighting(None, None, False, False))
+        return Operation(name, settings, inputs, outputs, block, paused, training, call)
 
 
 def _recorded(candidates: Iterable[Any]) -> tuple[list[Any], dict[int, tuple[int, int]]]:

@@ -59,7 +59,7 @@ class _Placeholders:
         parameters.defer(parameter, None, contexts)
         parameter._finish_deferred_init = partial(self._finish, parameter, contexts)
         parameter._init_grad = lambda: mark(parameter._data if parameter in self._marked else ())
-        if parameters.known_shape(parameter):
+        if parameters.known_shape(parameter) is not None:
             self._finish(parameter, contexts)
 
     def _finish(self, parameter: Any, contexts: list[Any]) -> None:

@@ -14,8 +14,8 @@ def run(block: Any, forward: Callable[..., Any], *args: Any) -> Any:
     inputs = arrays.flatten(args)
     variables, symbol = block._cached_graph
     nodes = json.loads(symbol.tojson())
-    if len(inputs) != len(variables) or any("subgraphs" in node for node in nodes["nodes"]):
-        return forward(*args)  # loops and fused subgraphs run only as a whole
+    if len(inputs) != len(variables):
+        return forward(*args)  # which raises Gluon's own error
     own = {key if GLUON_2 else p.name: p for key, p in block._reg_params.items()}
     if any(map(parameters.is_deferred, own.values())):
         _finish(block, own, args)
@@ -34,11 +34,29 @@ def run(block: Any, forward: Callable[..., Any], *args: Any) -> Any:
         if not node["inputs"]:
             settings = {**settings, "ctx": ctx}
         operands = [results[index][output] for index, output, *_ in node["inputs"]]
-        results.append(graph.invoke(node["op"], settings, operands))
+        if "subgraphs" in node:
+            results.append(_run_whole(node, operands, nodes["attrs"]))
+        else:
+            results.append(graph.invoke(node["op"], settings, operands))
     outputs = [results[index][output] for index, output, *_ in nodes["heads"]]
     if isinstance(inputs[0], mx.np.ndarray):
         outputs = [output.as_np_ndarray() for output in map(arrays.classic, outputs)]
     return mx.gluon.block._regroup(outputs, block._out_format)
+
+
+def _run_whole(node: dict[str, Any], operands: list[Any], version: Any) -> list[Any]:
+    """A loop, or a fused subgraph, cannot be called by name. It runs as a graph of its own."""
+    count = len(operands)
+    variables = [{"op": "null", "name": f"operand{i}", "inputs": []} for i in range(count)]
+    alone = {
+        "nodes": [*variables, {**node, "inputs": [[i, 0, 0] for i in range(count)]}],
+        "arg_nodes": list(range(count)),
+        "heads": [[count, 0, 0]],
+        "attrs": version,
+    }
+    internals = mx.sym.load_json(json.dumps(alone)).get_internals()
+    outputs = mx.sym.Group([internals[i] for i in range(count, len(internals))])
+    return arrays.flatten(mx.nd.CachedOp(outputs, [("inline_limit", 0)])(*operands))
 
 
 def _finish(block: Any, own: dict[str, Any], args: tuple[Any, ...]) -> None:

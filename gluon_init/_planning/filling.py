@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _undo
 from .._initializers.base import Target
-from .._mx import modes, parameters, streams, trainers
+from .._mx import arrays, modes, parameters, streams, trainers
 from . import schemes, seeding
 from .plan import is_missing
 from .precedence import Choice, configure
@@ -151,6 +151,9 @@ class Filler(mx.init.Initializer):
                 parameters.finish(follower.parameter)
 
     def _call_foreign(self, initializer: Any, name: str, arr: Any) -> None:
+        if not arr.shape:
+            # MXNet's initializers cannot index a scalar. A classic array reshapes without a copy.
+            arr = arrays.in_current_mode(arrays.classic(arr).reshape((1,)))
         # MXNet's FusedRNN hands its slices to ``global_init``.
         desc = mx.init.InitDesc(name, {"__init__": initializer}, global_init=self._default)
         job: Callable[[], None] = partial(initializer, desc, arr)

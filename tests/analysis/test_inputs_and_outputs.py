@@ -270,3 +270,25 @@ def test_two_threads_at_once():
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(report, nets))) == 1
     assert vars(mx.nd.NDArray).get("handle") is handle
+
+
+@each_call
+def test_a_first_input_without_samples(call):
+    assert call(wired(lambda net, scale, x: net.b(net.a(x) * scale)), np.ones(1), X)
+
+
+@pytest.mark.parametrize(
+    "wiring", [lambda n, x: (n.b(n.a(x)) ** 2).mean(), lambda n, x: (n.b(h := n.a(x)), h.sum())]
+)
+def test_a_scalar_output_has_no_signal_to_lose(wiring):
+    assert verdict(wired(wiring), X) == []
+
+
+def test_a_write_in_place_that_mxnet_cannot_record():
+    def wiring(net, x):
+        hidden = net.a(x)
+        hidden += net.b(hidden)
+        return hidden
+
+    with pytest.raises(ValueError, match=r"Write y = y \+ z"):
+        diagnose(wired(wiring), X, train_mode=False)

@@ -304,3 +304,53 @@ def test_gates_that_are_open_on_purpose_stay_and_get_transforms_that_pass_the_in
     auto_initialize(net, x)
     assert values(net.hnet[7].bias)[-1] == gate
     assert np.allclose(net(array(x)).asnumpy(), x, atol=1e-5) == is_identity
+
+
+@pytest.mark.parametrize(
+    "branch", [lambda n, h: F().relu(n.left(h)), lambda n, h: n.left(h) * F().relu(n.right(h))]
+)
+def test_a_new_branch_that_could_not_leave_zero_starts_small(branch):
+    def wiring(net, x):
+        hidden = net.body(x)
+        return hidden + branch(net, hidden)
+
+    body = started(nn.Dense(8, in_units=10))
+    net = Wired(wiring=wiring, body=body, left=nn.Dense(8), right=nn.Dense(8))
+    auto_initialize(net, X)
+    assert 0 < (net(array(X)) - body(array(X))).asnumpy().var() < 0.2
+
+
+def test_a_constant_factor_before_an_activation_is_allowed_for():
+    net = Wired(wiring=lambda n, x: n.b(F().sigmoid(30 * n.a(x))), a=nn.Dense(8), b=nn.Dense(2))
+    auto_initialize(net, X)
+    assert np.square(30 * net.a(array(X)).asnumpy()).mean() == pytest.approx(1, rel=0.01)
+
+
+def test_embeddings_that_make_the_score_start_small():
+    def wiring(net, users, items):
+        return (net.users(users) * net.items(items)).sum(axis=1)
+
+    net = Wired(wiring=wiring, users=nn.Embedding(50, 256), items=nn.Embedding(50, 256))
+    ids = [array(np.random.randint(50, size=64)) for _ in range(2)]
+    auto_initialize(net, *ids)
+    assert 0 < net(*ids).asnumpy().std() < 1
+
+
+def test_vectors_outside_layers(array_mode):
+    def wiring(net, x):
+        return net.dense(x) * net.scale.data() * (1 + net.offset.data()), net.spread.data() * 1
+
+    net = Wired(wiring=wiring, dense=nn.Dense(400))
+    for name in ("scale", "offset", "spread"):
+        net.own(name, shape=(400,))
+    found = reasons(auto_initialize(net, X))
+    assert (found["scale"], found["offset"]) == ("a scale", "its use was not understood")
+    assert (values(net.scale) == 1).all()
+    assert max(values(net.offset).std(), values(net.spread).std()) < 0.06
+
+
+@pytest.mark.parametrize("array_mode", ["numpy"], indirect=True)
+def test_a_scalar_that_ends_a_branch(array_mode):
+    net = Wired(wiring=lambda n, x: x + n.alpha.data() * n.dense(x), dense=nn.Dense(10))
+    auto_initialize(net.own("alpha", shape=()), X)
+    assert values(net.alpha) == pytest.approx(0.1**0.5)

@@ -95,3 +95,9 @@ def test_elmo(nlp):
     assert [record.kind for record in report.layers].count("LSTMPCellWithClip") == 4
     auto_initialize(net, *batch, force_reinit=True)
     assert diagnose(net, *batch).ok
+
+
+def test_fixed_positions_do_not_make_a_transformer_look_pretrained(nlp):
+    encoder = nlp.model.TransformerEncoder(num_layers=2, units=16, hidden_size=32, num_heads=2)
+    entries = auto_initialize(encoder, normal(8, 5, 16))
+    assert sum(entry.reason == "ends a residual branch" for entry in entries) == 4

@@ -236,3 +236,45 @@ def test_more_layers_than_pythons_recursion_limit():
     net = stack(*(nn.Dense(2, in_units=2) for _ in range(1100)))
     initialize(net, FanIn(distribution="orthogonal", count_bias=False))
     assert diagnose(net, X[:, :2]).depth == 1100
+
+
+def last_step(net, x):
+    return net.head(net.dense(x.swapaxes(0, 1))[-1])
+
+
+def loop_over_time(net, x):
+    for step in x:
+        hidden = net.dense(step)
+    return net.head(hidden)
+
+
+@pytest.mark.parametrize(("wiring", "time_axis"), [(last_step, 1), (loop_over_time, 0)])
+def test_samples_survive_an_index_on_the_first_axis(wiring, time_axis, array_mode):
+    net = started(Wired(wiring=wiring, dense=nn.Dense(4, flatten=False), head=nn.Dense(2)))
+    x = array(normal(32, 5, 3).asnumpy().swapaxes(1, time_axis))
+    report = diagnose(net, x)
+    expected = net(x).asnumpy().var(axis=0).mean()
+    assert report.layers[-1].signal_variance == pytest.approx(expected, rel=1e-4)
+    assert report.ok
+
+
+@pytest.mark.parametrize("subscripts", ["nd,dk->nk", "...d,dk"])
+@pytest.mark.parametrize("array_mode", ["numpy"], indirect=True)
+def test_an_einsum_is_a_layer(subscripts, array_mode):
+    net = Wired(wiring=lambda net, x: mx.np.einsum(subscripts, x, net.w.data()))
+    assert auto_initialize(net.own("w", shape=(6, 40)), X)[0].fan_in == 6
+
+
+@only_mxnet_1
+def test_an_imported_loop_is_named_and_the_rest_is_read(tmp_path):
+    class Loop(nn.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.first, self.head = nn.Dense(6), nn.Dense(2)
+
+        def hybrid_forward(self, F, x):
+            rows, _ = F.contrib.foreach(lambda row, _: (F.tanh(row), []), self.first(x), [])
+            return self.head(rows)
+
+    report = diagnose(imported(started(Loop()), array(X), tmp_path), X)
+    assert (len(report.layers), report.unknown_operators) == (2, ["_CachedOp"])

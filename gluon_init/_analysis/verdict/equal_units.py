@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._mx import parameters
+from ..measuring import Measured
 from .evidence import Evidence, Fault, first
 
 
@@ -33,7 +34,7 @@ def stuck(evidence: Evidence) -> Fault | None:
         for measured in evidence.layers
         if measured.is_zero and not evidence.spread(measured).mean_square
         if measured.record.gradient == 0 and measured.value in evidence.net.reached
-        if not evidence.is_frozen(measured)
+        if not evidence.is_frozen(measured) and not _only_waits(evidence, measured)
     ]
     weights = [weight for measured in layers for weight in measured.layer.weights]
     for left, right in evidence.net.added_products:
@@ -47,3 +48,11 @@ def stuck(evidence: Evidence) -> Fault | None:
         "neither can ever get a gradient."
     )
     return Fault("symmetric", layers[0], figure, insisted=tuple(weights), is_isolated=True)
+
+
+def _only_waits(evidence: Evidence, measured: Measured) -> bool:
+    """Whether all that holds its gradient back is a zero head, which the first step moves."""
+    if not any(head.is_zero and head is not measured for head in evidence.heads):
+        return False
+    ends = (end for branch in evidence.net.branches for end, _ in branch.ends)
+    return measured.layer in ends

@@ -60,7 +60,8 @@ class Evidence:
         after_head = net.flow.descendants([m.value for m in heads])
         after_quiet_head = net.flow.descendants([m.value for m in quiet])
         for value in net.outputs:
-            if value not in net.flow.data or value not in net.reached:
+            # A mean loss, say, has no samples left to differ.
+            if value not in net.reached or net.samples.get(value, (1, 1))[1] < 2:
                 continue
             # What follows a sound head may still turn its result into a constant.
             is_lost_late = value not in after_quiet_head and spreads[value].is_rounding_noise

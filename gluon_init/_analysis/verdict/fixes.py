@@ -46,6 +46,8 @@ def redraw(trial: Trial, net: Description, fault: Fault) -> Fix:
         rules, what = {**dict.fromkeys(keys, "auto"), "*": "keep"}, f"only {_listed(keys)}"
     if any(parameters.is_frozen(w) for layer in net.layers for w in layer.weights if w in part):
         what += ", except what is frozen"
+    if overridden := [trial.names[p] for p in trial.names if p in named & on_purpose]:
+        what += f", and overrides the initializer of {_listed(overridden)}"
     options = ["force_reinit=True", *[f"rules={rules!r}"] * bool(rules)]
     arguments = ", ".join(["net", *_batch_arguments(trial), *options])
     return Fix(f"gluon_init.auto_initialize({arguments})", f"Fix, which redraws {what}")

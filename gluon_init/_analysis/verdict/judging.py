@@ -70,6 +70,11 @@ def _cautions(evidence: Evidence) -> list[str]:
             f"The signal ends faint, at a variance of {signal:.2g}. Adam can rebuild it, but "
             "plain SGD may not; gluon_init.auto_initialize gives a start for both."
         )
+    if dead := first(evidence.layers, lambda m: m.record.dead == 1):
+        found.append(
+            f"All the ReLU units of '{dead.name}' are off for this batch, so it will not learn "
+            "from such data. The rest of the net can."
+        )
     return found
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
+from ..._mx import parameters
 from ..measuring import Measured
 from ..spread import Spread
 from . import limits
@@ -11,6 +13,7 @@ from .evidence import Evidence, Fault, first
 from .excess import is_saturated, saturation
 
 _SAMPLES_TO_COUNT_DEAD = 32
+_SHIFTED = 4  # a mean square this many times the variance is mostly the means'
 
 
 def samples_alike(evidence: Evidence) -> Fault | None:
@@ -31,9 +34,14 @@ def _cause(evidence: Evidence, path: list[Measured], features: Spread) -> Fault:
         m for m in path if m not in evidence.heads and evidence.spread(m).signal > limits.FAINT
     ]
     if at := first(alive, lambda m: (m.record.dead or 0) > limits.STUCK_SHARE):
-        return Fault("dead", at, _death(at, "and so pass no gradient"), since=at)
+        return Fault("dead", at, _death(at, "and so pass no gradient"), at, _shifts(evidence, at))
     if at := first(alive, is_saturated):
-        return Fault("saturated", at, saturation(at), since=at)
+        return Fault("saturated", at, saturation(at), at, _shifts(evidence, at))
+    for measured in path:
+        scales = _norm_parameters(evidence, measured)[:1]
+        if scales and not parameters.values(scales[0]).any():
+            figure = f"The norm after '{measured.name}' has a scale of 0, so no signal gets past."
+            return Fault("vanishing", measured, figure, measured, scales)
     unnormed = [measured for measured in path if not measured.layer.norm]
     at = first(unnormed, lambda m: evidence.spread(m).signal < limits.FAINT) or path[-1]
     figure = (
@@ -41,7 +49,20 @@ def _cause(evidence: Evidence, path: list[Measured], features: Spread) -> Fault:
         f"{features.signal:.2g}: the output hardly depends on the input."
     )
     since = evidence.origin(path, at, lambda found: 1 / found.signal if found.signal else math.inf)
-    return Fault("vanishing", at, figure, since)
+    return Fault("vanishing", at, figure, since, at.layer.weights)
+
+
+def _shifts(evidence: Evidence, at: Measured) -> tuple[Any, ...]:
+    """The parameters that push a layer's units aside, if its weights are not to blame."""
+    spread = evidence.spread(at)
+    is_shifted = spread.mean_square > _SHIFTED * spread.within_units
+    return _norm_parameters(evidence, at) or (at.layer.biases if is_shifted else ())
+
+
+def _norm_parameters(evidence: Evidence, measured: Measured) -> tuple[Any, ...]:
+    """The scale and the shift of the norm that follows a layer."""
+    inputs = measured.layer.norm.inputs[1:3] if measured.layer.norm else ()
+    return tuple(found for value in inputs for found in evidence.net.flow.origins(value))
 
 
 def forgotten(evidence: Evidence) -> Fault | None:

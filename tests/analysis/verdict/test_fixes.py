@@ -134,3 +134,18 @@ def test_a_deep_post_norm_transformer(init, ok):
     net, tokens = started(nets.Transformer(24, 50), init), np.random.randint(50, size=(16, 24))
     assert diagnose(net, tokens).ok == ok
     assert ok or verdict(*fixed(net, tokens)) == []
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (lambda: nn.Dense(9, "relu", bias_initializer=mx.init.Constant(-20)), "1.bias"),
+        (lambda: stack(nn.Dense(9), nn.BatchNorm(gamma_initializer="zeros")), "1.1.gamma"),
+        (lambda: nn.Dense(9, "tanh", weight_initializer=mx.init.Constant(1e-9)), "1.weight"),
+    ],
+)
+def test_a_layers_own_value_is_overridden_only_if_it_is_the_fault(make, name):
+    harmless = nn.Dense(9, "tanh", bias_initializer=mx.init.Constant(0.1))
+    net = started(stack(nn.Dense(9), make(), harmless, nn.Dense(2)))
+    assert f"overrides the initializer of '{name}'" in diagnose(net, X).problems[0].message
+    assert "2.bias" not in redrawn_by_the_fix(net, X)

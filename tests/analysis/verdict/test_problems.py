@@ -6,7 +6,20 @@ import numpy as np
 import pytest
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
-from support import F, Holder, Wired, array, fixed, mlp, normal, stack, started, values, verdict
+from support import (
+    F,
+    Holder,
+    Wired,
+    array,
+    fixed,
+    mlp,
+    normal,
+    only_mxnet_1,
+    stack,
+    started,
+    values,
+    verdict,
+)
 
 from gluon_init import FanIn, HighwayBias, diagnose
 
@@ -215,3 +228,22 @@ def test_saturated_branches_are_no_problem_when_the_signal_goes_round_them():
     report = diagnose(started(net, FanIn("tanh")), X)
     assert report.layers[-2].saturated > 0.7
     assert report.ok
+
+
+def test_a_zero_branch_before_a_zero_head_only_waits_a_step():
+    net = nn.Sequential()
+    net.add(nn.Dense(8), Residual(branch=stack(nn.Dense(8, "relu"), nn.Dense(8))), nn.Dense(2))
+    assert verdict(started(net, rules={"1.branch.1": "zeros", "2": "zeros"}), X) == []
+
+
+def test_a_dead_branch_gets_a_caution():
+    net = nn.Sequential()
+    net.add(Residual(branch=nn.Dense(20, "relu")), nn.Dense(2))
+    (caution,) = diagnose(started(net, rules={"0.branch.bias": -50}), X).cautions
+    assert "'0.branch'" in caution
+
+
+@only_mxnet_1
+def test_a_recurrent_layer_of_equal_units():
+    net = stack(mx.gluon.rnn.LSTM(8, layout="NTC"), nn.Dense(3, flatten=False))
+    assert verdict(started(net, mx.init.Constant(0.1)), normal(16, 5, 4)) == [("symmetric", "0")]
