@@ -18,10 +18,12 @@ STUCK_SHARE = 0.7
 
 # The signal variance at the last layer that even Adam's steps cannot rebuild.
 LOST_SIGNAL = 1e-11
-# The signal's share of the last layer's input, under which all samples look alike.
-LOST_SHARE = 1e-6
+# The signal's share of the last layer's input, under which all samples look alike. The more layers
+# must change together to part them, the more is needed: the first figure holds up to 5 layers in a
+# row, and grows with the square of their number up to the second.
+LOST_SHARE, LOST_SHARE_AT_MOST, FEW_LAYERS = 1e-6, 1e-3, 5
 # The same for the positions in a sequence. A sound 24-layer BERT keeps 0.03.
-LOST_POSITIONS = 0.006
+LOST_POSITIONS = 0.012
 # The share of a recurrent layer's signal that is left in the steps that are read.
 FORGOTTEN = 3e-3
 # In a ReLU stack of this depth, this share of dead units shows that the samples are closing in.

@@ -19,9 +19,11 @@ _SHIFTED = 4  # a mean square this many times the variance is mostly the means'
 def samples_alike(evidence: Evidence) -> Fault | None:
     # In a net of two layers, each regrows the other from however little.
     is_shallow = evidence.net.depth <= 2 and not any(m.layer.is_recurrent for m in evidence.layers)
+    growth = max(min(len(evidence.trunk), evidence.net.depth) / limits.FEW_LAYERS, 1) ** 2
+    least_share = min(limits.LOST_SHARE * growth, limits.LOST_SHARE_AT_MOST)
     for last, features in evidence.features():
         is_faint = features.signal < limits.LOST_SIGNAL and not is_shallow
-        if is_faint or features.signal <= limits.LOST_SHARE * features.mean_square:
+        if is_faint or features.signal <= least_share * features.mean_square:
             before = evidence.net.flow.ancestors(last.value)
             path = [measured for measured in evidence.trunk if measured.value in before]
             return _cause(evidence, path or [last], features)

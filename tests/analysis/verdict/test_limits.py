@@ -62,8 +62,9 @@ def test_a_lost_signal(margin, ok):
 
 
 @sides
-def test_a_lost_share(margin, ok):
-    net = diagonal(1, (1e-6 / margin) ** 0.5, 1, bias=1)
+@pytest.mark.parametrize(("depth", "limit"), [(3, 1e-6), (50, 1e-4), (200, 1e-3)])
+def test_a_lost_share(margin, ok, depth, limit):
+    net = diagonal(*[1] * (depth - 2), (limit / margin) ** 0.5, 1, bias=1)
     assert kinds(net, X) == ([] if ok else ["vanishing"])
 
 
@@ -136,7 +137,7 @@ def test_positions_that_look_alike(margin, ok):
     net = started(
         Wired(wiring=wiring, value=nn.Dense(8, flatten=False, in_units=8, use_bias=False))
     )
-    net.value.weight.set_data(array(np.eye(8) * ((16 * margin / 0.006) ** 0.5 - 1)))
+    net.value.weight.set_data(array(np.eye(8) * ((16 * margin / 0.012) ** 0.5 - 1)))
     assert kinds(net, x) == ([] if ok else ["vanishing"])
 
 
