@@ -185,7 +185,11 @@ def _long_chains(links: dict[Layer, Layer]) -> dict[Layer, Layer]:
         while layer in links:
             chain[layer] = links[layer]
             layer = links[layer]
+        first = next(iter(chain))
         if len(chain) >= DEEP:
+            # Mirrored kernels use only their centre, so a stride would drop most of the input.
+            if first.is_strided:
+                del chain[first]
             long.update(chain)
     return long
 

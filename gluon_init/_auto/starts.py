@@ -74,7 +74,7 @@ def start_of(place: Place, totals: Totals) -> Start:
         return Start(FanIn(), "a highway gate")
     if place.is_normed:
         return Start(FanIn(), "followed by a norm", _NORMED)
-    if place.is_deep and layer.axes:
+    if place.is_deep and layer.axes and not layer.is_strided:
         return Start(DeltaOrthogonal(), "in a deep stack without skips", _GENTLE, is_centred)
     reason = f"followed by {activation}" if activation else "a linear layer"
     return Start(FanIn(), reason, _GENTLE if place.is_in_branch else _ORDINARY, is_centred)

@@ -60,6 +60,10 @@ class Layer:
         return int(self.operation.setting("num_group", 1))
 
     @property
+    def is_strided(self) -> bool:
+        return any(stride > 1 for stride in self.operation.sequence("stride"))
+
+    @property
     def is_fused_rnn(self) -> bool:
         return kind(self.operation) == "rnn"
 

@@ -354,3 +354,10 @@ def test_a_scalar_that_ends_a_branch(array_mode):
     net = Wired(wiring=lambda n, x: x + n.alpha.data() * n.dense(x), dense=nn.Dense(10))
     auto_initialize(net.own("alpha", shape=()), X)
     assert values(net.alpha) == pytest.approx(0.1**0.5)
+
+
+def test_a_strided_first_layer_keeps_its_whole_kernel():
+    net = nets.cnn(10, channels=4)
+    auto_initialize(net, normal(16, 1, 6, 6))
+    assert values(net[0].weight).all()
+    assert np.count_nonzero(values(net[2].weight)) == 16  # the centres alone
