@@ -23,8 +23,10 @@ def symmetric(evidence: Evidence) -> Fault | None:
         f"{at.inseparable} units of '{at.name}' have the same incoming and outgoing weights as "
         "another, so gradient descent cannot tell them apart."
     )
-    weights = tuple(weight for measured in equal for weight in measured.layer.weights)
-    return Fault("symmetric", at, figure, since=at, insisted=weights)
+    # An earlier layer, such as an embedding of equal rows, may have lost the signal already.
+    since = first(evidence.layers, lambda m: m is at or evidence.spread(m).is_rounding_noise) or at
+    weights = tuple(weight for measured in (since, *equal) for weight in measured.layer.weights)
+    return Fault("symmetric", at, figure, since, insisted=weights)
 
 
 def stuck(evidence: Evidence) -> Fault | None:

@@ -21,7 +21,9 @@ def too_large(evidence: Evidence) -> Fault | None:
         consequence = f" The first loss will be about {loss:.3g}."
         if loss > limits.EXCESSIVE_LOSS and features.mean_square < limits.ORDINARY:
             figure = f"'{head.name}' gets an input of ordinary size and makes it far too large."
-            return Fault("exploding", head, figure + consequence, since=head)
+            # Saturated units give features of ordinary size too, and need redrawing as well.
+            since = first(evidence.trunk, is_saturated) or head
+            return Fault("exploding", head, figure + consequence, since)
         if loss > limit:
             return _explosion(evidence, consequence)
     outputs = [found.spreads[value] for value in net.outputs if value in net.reached]

@@ -129,6 +129,9 @@ def _nonfinite(
         if parameters.is_ready(parameter) and not np.isfinite(parameters.values(parameter)).all():
             fault = because(f", as does the parameter '{name}'")._replace(insisted=(parameter,))
             return _problem(fault, fixes.redraw(trial, net, fault))
+    if at.layer.is_recurrent and not math.isfinite(at.record.variance) and not has_exploded:
+        fault = Fault("exploding", at, f"The state of '{at.name}' grows until it overflows.", at)
+        return _problem(fault, fixes.redraw(trial, net, fault))
     if has_exploded:
         return None
     return _problem(because(", though the batch and the parameters are finite"), fixes.CLIP)

@@ -17,6 +17,7 @@ from support import (
     imported,
     mlp,
     normal,
+    only_mxnet_1,
     stack,
     started,
     tied_dense,
@@ -149,3 +150,29 @@ def test_a_layers_own_value_is_overridden_only_if_it_is_the_fault(make, name):
     net = started(stack(nn.Dense(9), make(), harmless, nn.Dense(2)))
     assert f"overrides the initializer of '{name}'" in diagnose(net, X).problems[0].message
     assert "2.bias" not in redrawn_by_the_fix(net, X)
+
+
+@only_mxnet_1
+@pytest.mark.parametrize(
+    ("make", "init", "batch"),
+    [
+        (
+            lambda: nets.recurrent_language_model("gru", 9),
+            "zeros",
+            np.arange(80).reshape(16, 5) % 9,
+        ),
+        (
+            lambda: nets.Recurrent("relu"),
+            mx.init.Normal(2),
+            np.random.default_rng(0).normal(size=(16, 90, 2)),
+        ),
+        (
+            lambda: nets.cnn(3, "tanh"),
+            mx.init.Normal(1.5),
+            np.random.default_rng(0).normal(size=(16, 1, 14, 14)),
+        ),
+    ],
+    ids=["zero embedding", "overflowing state", "saturated features"],
+)
+def test_the_part_at_fault_reaches_back_to_the_cause(make, init, batch):
+    assert verdict(*fixed(started(make(), init), batch)) == []
