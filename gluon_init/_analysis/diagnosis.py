@@ -26,7 +26,8 @@ def diagnose(net: mx.gluon.Block, *inputs: Any, train_mode: bool = True, **keywo
 
     Apart from finishing a deferred initialization, this leaves the net and your random streams
     as they were, even if it fails or is interrupted. Your own hooks do see the pass, on another
-    thread.
+    thread. NumPy's and Python's global streams are put back after it, so no other thread should
+    draw from them meanwhile.
 
     Parameters
     ----------

@@ -97,7 +97,8 @@ class Problem:
     fix
         Code to paste. It calls your net ``net`` and your batch ``batch`` (a tuple, if there are
         several inputs), and any keyword inputs are a dict called ``keywords``. It expects
-        ``gluon_init``, ``mx`` and ``np`` to be imported.
+        ``gluon_init``, ``mx`` and ``np`` to be imported. It keeps frozen weights, and values that
+        a layer's own initializer sets, unless such a value is itself the fault.
     """
 
     kind: str

@@ -42,6 +42,8 @@ def auto_initialize(
     Another deep stack without skips or norms   :class:`DeltaOrthogonal`, with centring biases
     A recurrent layer                           :class:`Recurrent`, for the batch's length
     A highway gate                              :meth:`HighwayBias.for_depth`
+    A layer behind gates that were left open    the identity
+    A layer that only a norm reads              :class:`FanIn`, scaled small
     A tied or a transformer's embedding         small
     Any other layer                             :class:`FanIn`, with zero biases
     ==========================================  ===============================================
