@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Optional, Sequence, Tuple
 
 WEIGHT_ROLES = ("weight", "state_weight", "projection")
 BIAS_ROLES = ("bias", "state_bias")
@@ -52,15 +52,15 @@ class LayerInfo:
 
     kind: str
     role: str
-    fan_in: float | None = None
-    fan_out: float | None = None
-    inputs: float | None = None
+    fan_in: Optional[float] = None
+    fan_out: Optional[float] = None
+    inputs: Optional[float] = None
     biases: int = 0
     in_axis: int = 1
     out_axis: int = 0
     groups: int = 1
-    stride: tuple[int, ...] = ()
-    gates: tuple[str, ...] = ()
+    stride: Tuple[int, ...] = ()
+    gates: Tuple[str, ...] = ()
     assumed: bool = False
 
 
