@@ -8,7 +8,6 @@ import mxnet as mx
 
 from .. import _checks, _undo
 from .._analysis.loss import Loss, LossFunction, split_loss
-from .._analysis.verdict import attempts
 from .._graph.model import ModelGraph
 from .._mx import parameters
 from .._mx.protocols import Context
@@ -126,9 +125,7 @@ def auto_initialize(
         restorers.insert(0, filler.snapshot(chosen.choices, seed))
         filler.fill(chosen.choices, selection.FALLBACK, seed, contexts)
         run.finish([*model.flow.parameter_shapes])
-        plan = explain(chosen, fit(run, chosen, objective))
-        attempts.note(attempts.call_of(run, model, loss is not None), chosen.choices)
-        return plan
+        return explain(chosen, fit(run, chosen, objective))
 
     return run.exclusively(job, _undo.in_turn(restorers))
 

@@ -18,7 +18,6 @@ from ..._planning import inventory
 from ..._planning.precedence import is_set_on_purpose
 from ..._trace.run import TracedRun
 from .. import statistics
-from . import attempts
 from .evidence import Evidence, Fault, Fix, advice
 
 _NAMES_IN_A_MESSAGE = 3
@@ -26,7 +25,7 @@ _LARGEST_OWN_VALUE = 10  # as a bias or a scale, this drowns or saturates a sign
 
 
 def redraw(evidence: Evidence, fault: Fault, follows_a_fix: bool = False) -> Fix:
-    """A call to ``auto_initialize`` for the part at fault, unless that call has just been made.
+    """A call to ``auto_initialize`` for the part at fault.
 
     A fix for the data may put the net inside a block, so after one the part must be the whole net.
     """
@@ -44,14 +43,7 @@ def redraw(evidence: Evidence, fault: Fault, follows_a_fix: bool = False) -> Fix
         # ``auto_initialize`` would keep such values, or bring back those that a fix has replaced.
         insisted = (*fault.insisted, *_harmful(evidence, filter(parameters.is_ready, own)))
         part = _part_at_fault(net, fault._replace(insisted=insisted), every)
-        named = {*insisted, *filter(attempts.is_automatic, own)} & part & own
-    redrawn = {p for p in part - (own - named) if p in net.roles and not parameters.is_frozen(p)}
-    call = attempts.call_of(run, net, has_loss=evidence.losses is not None)
-    if not follows_a_fix and attempts.was_made(call, redrawn):
-        # The cause may lie earlier. A head's fault is no reason to lose what may be trained.
-        if fault.since and fault.since not in evidence.heads:
-            return redraw(evidence, fault._replace(since=None))
-        return _change_the_net(evidence, fault, redrawn)
+        named = {*insisted} & part & own
     keys = _globs([run.names[p] for p in run.names if p in named], run.names.values())
     if part.issuperset(every.intersection(net.roles)) and not fault.is_isolated:
         rules, what = {"*" * follows_a_fix + key: "auto" for key in keys}, "the whole net"
@@ -63,17 +55,6 @@ def redraw(evidence: Evidence, fault: Fault, follows_a_fix: bool = False) -> Fix
     if overridden := [run.names[p] for p in run.names if p in named and p in own]:
         what += f", and overrides the initializer of {_listed(overridden)}"
     return Fix(_auto_initialize(evidence, rules), f"Fix, which redraws {what}")
-
-
-def _change_the_net(evidence: Evidence, fault: Fault, redrawn: set[Parameter]) -> Fix:
-    roles = evidence.net.roles
-    used = {parameter for parameter, role in roles.items() if role != "statistic"}
-    kept = [name for parameter, name in evidence.run.names.items() if parameter in used - redrawn]
-    lines = [fault.remedy]
-    if kept:
-        lines.append(f"Or check what auto_initialize did not change: {_listed(kept)}.")
-    lead = "This start is from auto_initialize, so another call is unlikely to help"
-    return advice(*lines)._replace(lead=lead)
 
 
 def followed_by(fix: Fix, second: Fix) -> Fix:

@@ -147,41 +147,4 @@ def test_a_rate_given_in_place_of_its_logarithm_is_overridden():
     assert diagnose(*fixed(net, X)).ok
 
 
-def hopeless(between=lambda u: M().tanh(100 * u), depth=4):
-    """The norms undo whatever a start does to the size of the weights."""
-
-    def wiring(net, x):
-        for block in net.blocks:
-            x = between(block(x))
-        return net.head(x)
-
-    blocks = stack(*(stack(nn.Dense(WIDTH), nn.BatchNorm()) for _ in range(depth)))
-    return started(Wired(wiring=wiring, blocks=blocks, head=nn.Dense(4)))
-
-
 X = normal(SAMPLES, WIDTH).asnumpy()
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        hopeless,
-        lambda: hopeless(lambda u: M().sin(30 * u)),
-        pytest.param(lambda: hopeless(M().tanh, depth=120), marks=pytest.mark.slow),
-    ],
-)
-def test_a_net_that_no_start_helps_is_told_to_change(make, array_mode):
-    (problem,) = diagnose(*fixed(make(), X)).problems
-    assert problem.fix.startswith("# Use fewer layers")
-
-
-@pytest.mark.parametrize("other", ["batch", "loss", "values", "rules"])
-def test_a_call_that_has_not_been_made_yet_is_still_offered(other):
-    net = hopeless()
-    rules = {"blocks.1.0.bias": 0} if other == "rules" else None
-    gluon_init.auto_initialize(net, X, force_reinit=True, rules=rules, seed=0)
-    if other == "values":
-        net.blocks[1][0].weight.data()[-1, -1] = 1
-    loss = (lambda output: (output - array(X[:, :4])) ** 2) if other == "loss" else None
-    (problem,) = diagnose(net, 2 * X if other == "batch" else X, loss=loss).problems
-    assert problem.fix.startswith("gluon_init.auto_initialize")
