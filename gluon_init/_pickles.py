@@ -10,12 +10,11 @@ import sys
 from types import ModuleType
 
 from ._layer_info import Geometry
-from ._mx import layers, parameters  # noqa: F401  (so that no stand-in replaces "_mx.layers")
+from ._mx import layers  # noqa: F401  (so that no stand-in replaces "_mx.layers")
 from ._planning import filler, param_info, plan
 
 _MOVED: dict[str, dict[str, type]] = {
     "_mx.layers": {"Geometry": Geometry},
-    "_mx.statistic": {"Statistic": parameters.Statistic},
     "_planning.records": {"Plan": plan.Plan, "Entry": plan.PlanEntry},
     "_planning.filling": {"Filler": filler.Filler},
     "_planning.seeding": {"Seed": filler.Seed},

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from .. import _checks, _undo
 from .._mx import arrays, parameters
 from .._mx.hybrid import Operators, PortableBlock, new_parameter
-from .._mx.parameters import Statistic
+from .._mx.statistic import Statistic
 from .moments import Columns, column_moments
 
 _COARSEST_STEP = 0.1  # between the dtype's values near a column's mean, in standard deviations

@@ -17,8 +17,8 @@ from .._graph.model import ModelGraph, describe
 from .._graph.nodes import Graph
 from .._mx import layers, modes, parameters, structure, trainers
 from .._mx.adjustments import Adjuster
-from .._mx.parameters import Statistic
 from .._mx.protocols import Block, Context, Parameter, Shape, Tensor
+from .._mx.statistic import Statistic
 from .._warnings import warn
 from . import sandbox, tracer
 from .batch import Batch
