@@ -52,9 +52,11 @@ class Family:
     net: Callable  # returns a new net, not initialized
     load: Callable  # returns the training and the held-out Samples
     sample_losses: Callable  # takes the net's output and the targets
-    expert_change: Callable  # takes a net with Xavier's start, and the training Samples
+    expert_change: Callable = None  # takes a net with Xavier's start, and the training Samples
     steps: int = 300
     rates: tuple = (0.003, 0.001)  # for Adam
+    arrange: Callable = np.asarray  # from an input with a row for each sample to what the net takes
+    hybridizes: bool = True
 
     @cached_property
     def data(self):
@@ -63,7 +65,7 @@ class Family:
     @property
     def batch(self):
         """The net's inputs, as a tuple, for the training samples that a start may look at."""
-        return tuple(map(array, self.data[0][: tasks.START_SAMPLES].inputs))
+        return self.inputs_of(self.data[0][: tasks.START_SAMPLES])
 
     @property
     def loss(self):
@@ -92,12 +94,16 @@ class Family:
             tasks.batches(len(training), steps or self.steps, seed),
             "adam",
             rate or self.rates[0],
+            self.hybridizes,
         )
         loss = tasks.mean(self.losses_on(net, held_out))
         return Result(loss if math.isfinite(loss) else math.inf, losses)
 
     def losses_on(self, net, samples):
-        return self.sample_losses(net(*map(array, samples.inputs)), *map(array, samples.targets))
+        return self.sample_losses(net(*self.inputs_of(samples)), *map(array, samples.targets))
+
+    def inputs_of(self, samples):
+        return tuple(array(self.arrange(values)) for values in samples.inputs)
 
 
 def relu_net(*widths):

@@ -72,9 +72,9 @@ class Task:
         return float((guesses == self.y_test).mean())
 
 
-def fit(net, losses_of, batches, optimizer, rate):
+def fit(net, losses_of, batches, optimizer, rate, hybridize=True):
     """Take a step on each batch of row numbers, while the loss is finite. Returns the losses."""
-    net.hybridize(static_alloc=True, static_shape=True)
+    net.hybridize(hybridize, static_alloc=True, static_shape=True)
     trained = [p for p in net.collect_params().values() if p.grad_req != "null"]
     update = _OPTIMIZERS[optimizer](trained, rate)
     losses = []
