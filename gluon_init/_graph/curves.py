@@ -11,8 +11,9 @@ import mxnet as mx
 import numpy as np
 
 from .._mx.protocols import Array
+from .._mx.symbols import invoke
 from .flow import Flow
-from .nodes import Operation, Value, invoke
+from .nodes import Operation, Value
 from .operators import Kind, plain_name
 from .simplification import uniform_value
 

@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import ast
-import ctypes
 import functools
-import json
 from dataclasses import dataclass, field
-from typing import Any, Callable, Mapping, NamedTuple, Sequence, Tuple
+from typing import Any, Callable, Mapping, Sequence
 
-import mxnet as mx
 import numpy as np
 
 from .._mx import arrays
 from .._mx.protocols import Block, Parameter, Shape, Tensor
+from .._mx.symbols import invoke
 from .operators import Kind, Operator, Role, row_of
 
 # Each array of a pass has a number, and a later array has a higher one.
 Value = int
-# One output of a symbol's node: the node's index, and the output's.
-Entry = Tuple[int, int]
-
-# The settings that SyncBatchNorm shares with BatchNorm.
-_BATCH_NORM_SETTINGS = ("eps", "momentum", "fix_gamma", "use_global_stats", "output_mean_var")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,62 +83,9 @@ class Graph:
         return self.dtypes[value].kind == "f"
 
 
-class Node(NamedTuple):
-    """An operator in a symbol, or a variable, whose ``op`` is "null"."""
-
-    op: str
-    name: str
-    attrs: Mapping[str, str]
-    inputs: tuple[Entry, ...]
-    subgraphs: Sequence[object]  # such as a loop's body, as MXNet saves it
-
-
-class SymbolNodes(NamedTuple):
-    nodes: list[Node]  # each after its inputs
-    heads: list[Entry]
-    attrs: Mapping[str, object]  # the version and the array mode that it was saved in
-
-
-def read_nodes(symbol: mx.sym.Symbol) -> SymbolNodes:
-    # MXNet 2's ``tojson`` would drop the casts of a mixed-precision net.
-    text = ctypes.c_char_p()
-    mx.base.check_call(mx.base._LIB.MXSymbolSaveToJSON(symbol.handle, ctypes.byref(text)))
-    saved = json.loads(text.value or b"")
-    nodes = [
-        Node(
-            node["op"],
-            node["name"],
-            node.get("attrs", {}),
-            tuple((entry[0], entry[1]) for entry in node["inputs"]),
-            node.get("subgraphs", ()),
-        )
-        for node in saved["nodes"]
-    ]
-    return SymbolNodes(nodes, [(head[0], head[1]) for head in saved["heads"]], saved["attrs"])
-
-
-def invoke(name: str, settings: Mapping[str, object], inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Call an operator by the name and the settings that it has in a graph."""
-    if name == "_contrib_SyncBatchNorm":
-        # On one device it is BatchNorm, and it would wait for the other devices forever.
-        name = "BatchNorm"
-        settings = {key: settings[key] for key in _BATCH_NORM_SETTINGS if key in settings}
-    keys = [key for key in settings if not key.startswith("__")]
-    values = [settings[key] for key in keys]
-    call = mx.ndarray.register._imperative_invoke
-    return list(call(_handle(name), inputs, keys, values, None, False, True))
-
-
 @functools.lru_cache(maxsize=1024)
 def _parsed(text: str) -> Any:
     try:
         return ast.literal_eval(text)
     except (SyntaxError, ValueError):
         return {"true": True, "false": False}.get(text, text)
-
-
-@functools.lru_cache(maxsize=None)
-def _handle(name: str) -> int:
-    handle = mx.base.OpHandle()
-    mx.base.check_call(mx.base._LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle)))
-    return int(handle.value)

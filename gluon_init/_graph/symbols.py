@@ -10,9 +10,10 @@ import mxnet as mx
 
 from .._mx import parameters
 from .._mx.protocols import Parameter, Shape
+from .._mx.symbols import read_nodes
 from .axes import permutation
 from .flow import Flow
-from .nodes import Graph, Operation, Value, read_nodes
+from .nodes import Graph, Operation, Value
 from .operators import Kind
 
 _STATISTICS = ("mean", "inverse_std")

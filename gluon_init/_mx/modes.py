@@ -58,6 +58,19 @@ def snapshot() -> Callable[[], None]:
     return restore
 
 
+def scopes_snapshot() -> Callable[[], None]:
+    """Return a function that closes the ``with`` scopes which Ctrl-C has left open since."""
+    if GLUON_2:  # which keeps them in context variables
+        return lambda: None
+    scopes = mx.name.NameManager._current, mx.gluon.block._BlockScope._current
+    return _undo.snapshot([mx.Context._default_ctx, *scopes])
+
+
+def is_building_a_graph() -> bool:
+    """Gluon 2 hybridizes by a pass in which nothing is computed."""
+    return GLUON_2 and bool(mx._deferred_compute.is_deferred_compute())
+
+
 def draw_in_any_dtype(initializer: Callable[[str, Tensor], None], desc: str, array: Tensor) -> None:
     """Call one of MXNet's initializers, which in version 1's NumPy mode draw only float32."""
     if GLUON_2 or array.dtype == np.float32 or isinstance(initializer, mx.init.Orthogonal):

@@ -52,6 +52,12 @@ def own_parameters(block: mx.gluon.Block) -> dict[str, Parameter]:
     return own
 
 
+def collected(net: object) -> set[Parameter]:
+    """What ``collect_params`` finds. In Gluon 1, an attribute alone registers no parameter."""
+    blocks: Iterator[mx.gluon.Block] = (place.block for place in walk(net))
+    return {p for b in blocks for p in (own_parameters(b) if GLUON_2 else b.params).values()}
+
+
 def _renamed_on_saving(block: mx.gluon.Block) -> dict[Parameter, str]:
     """Fused RNN layers and BERT's attention cells save under the names of older versions."""
     if type(block)._collect_params_with_prefix is mx.gluon.Block._collect_params_with_prefix:

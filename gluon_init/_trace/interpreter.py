@@ -10,11 +10,11 @@ import mxnet as mx
 import numpy as np
 
 from .._graph.layers import Layer
-from .._graph.nodes import Graph, Operation, Value, invoke
+from .._graph.nodes import Graph, Operation, Value
 from .._graph.operators import Kind
-from .._mx import arrays
+from .._mx import arrays, stand_ins
 from .._mx.protocols import Array, Parameter, Tensor
-from . import stand_ins
+from .._mx.symbols import invoke
 
 # The signs that are sent back into a large output repeat after this prime number of values.
 _SIGNS_DRAWN = 1_048_573

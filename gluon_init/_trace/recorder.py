@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _undo
-from .._graph.nodes import Entry, Graph, Node, Operation, Value, invoke, read_nodes
+from .._graph.nodes import Graph, Operation, Value
 from .._graph.operators import Kind
-from .._mx import GLUON_2, arrays, structure
+from .._mx import GLUON_2, arrays, stand_ins, structure, symbol_block
 from .._mx.protocols import Block, Context, Parameter, Shape, Tensor
-from . import sandbox, symbol_block
+from .._mx.symbols import Entry, Node, invoke, read_nodes, symbol_of
+from . import sandbox
 from .batch import Batch
 from .result import arrays_in
-from .stand_ins import StandIns, WriteToParameter, mark
-from .tracer import TensorRecord, Tracer, enter_block, symbol_of
+from .tracer import TensorRecord, Tracer, enter_block
 
 # MXNet refuses to write in place to an array that it has recorded. Where a net does so with
 # arrays that training leaves unrecorded, we record less: (through pauses, inputs and frozen too).
@@ -38,7 +38,7 @@ class Trace(NamedTuple):
     graph: Graph
     blank_shapes: dict[Parameter, Shape]  # in the order in which they were found
     arrays: list[Tensor]  # as the net computed them, by value
-    has_grown: bool  # the net gave itself a block or a parameter, which is gone again
+    has_grown: bool  # the net gave itself a parameter, which is gone again
 
 
 class Recorder:
@@ -53,18 +53,24 @@ class Recorder:
         self._net, self._blocks, self._parameters = net, blocks, parameters
         self._training, self._on_result = training, on_result
         self._attempts = list(_ATTEMPTS)
+        # The parameters that the last pass asked for, each with the means to put it back.
+        self.used: dict[Parameter, Callable[[], None]] = {}
         # Most of MXNet 2's operators take a way on which a write cannot be foreseen.
         self._copies = GLUON_2
 
     def record(self, batch: Batch, blank: Mapping[Parameter, list[Context]]) -> Trace:
         """The blank parameters have no values to use, and get placeholders on these contexts."""
-        holders = [*self._blocks, *(() if GLUON_2 else (block._params for block in self._blocks))]
-        restore = _undo.in_turn([_undo.deep_snapshot(holders), _undo.snapshot(self._parameters)])
+        snapshots = [stand_ins.blocks_snapshot(self._blocks), _undo.snapshot(self._parameters)]
+
+        def restore() -> None:
+            for step in (*self.used.values(), *snapshots):
+                step()
+
         while self._attempts:
             attempt = partial(self._record, batch, blank, *self._attempts[0])
             try:
                 return _undo.always_undone(partial(sandbox.run, attempt), restore)
-            except WriteToParameter:
+            except stand_ins.WriteToParameter:
                 self._copies = True
             except mx.MXNetError as error:
                 if not any(refusal in str(error) for refusal in _REFUSALS):
@@ -83,14 +89,15 @@ class Recorder:
         everything: bool,
     ) -> Trace:
         marked = {p for p in self._parameters if everything or p.grad_req != "null"}
-        stand_ins = StandIns(marked, self._copies)
-        stand_ins.install(self._parameters, blank)
+        self.used = {}
+        standing = stand_ins.StandIns(marked, self._copies)
+        standing.install(self._parameters, blank)
         for block in self._blocks:
             _prepare(block)
         fresh = batch.fresh()
-        inputs = stand_ins.adopt(arrays.flatten(fresh))
-        mark(inputs if everything else [])
-        tracer, members = Tracer(stand_ins, through_pauses, self._training), self._count_members()
+        inputs = standing.adopt(arrays.flatten(fresh))
+        stand_ins.mark(inputs if everything else [])
+        tracer = Tracer(standing, through_pauses, self._training, self._note_use)
         result = tracer.trace(partial(batch.call, self._net, fresh))
         outputs = arrays_in(result)
         if not outputs:
@@ -101,16 +108,22 @@ class Recorder:
         held = {
             id(array): (parameter, index)
             for parameter in self._parameters
-            for index, array in enumerate(parameter._data or ())
+            for index, array in enumerate(stand_ins.arrays_of(parameter))
         }
         reader = _GraphReader(tracer, held)
         graph = reader.read(inputs, outputs)
         self._on_result(result)
-        has_grown = self._count_members() > members
-        return Trace(graph, stand_ins.shapes, reader.arrays, has_grown)
+        foreign = self.used.keys() - self._parameters
+        grown = foreign & structure.collected(self._net) if foreign else set()
+        for parameter in grown:
+            del self.used[parameter]
+        return Trace(graph, standing.shapes, reader.arrays, bool(grown))
 
-    def _count_members(self) -> int:
-        return sum(len(block._children) + len(block._reg_params) for block in self._blocks)
+    def _note_use(self, parameter: Parameter) -> None:
+        if parameter not in self.used:
+            self.used[parameter] = _undo.snapshot(
+                [] if parameter in self._parameters else [parameter]
+            )
 
 
 def is_same_program(first: Graph, second: Graph) -> bool:
@@ -130,8 +143,7 @@ def is_same_program(first: Graph, second: Graph) -> bool:
 
 
 def _prepare(block: Block) -> None:
-    """Unlike ``hybridize(False)``, this keeps the block's flags and its cached graph."""
-    vars(block)["_active"] = False
+    stand_ins.unhybridize(block)
     if structure.own_parameters(block):
         forward = block.forward
         if isinstance(block, mx.gluon.SymbolBlock):

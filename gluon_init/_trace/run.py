@@ -20,7 +20,7 @@ from .._mx.adjustments import Adjuster
 from .._mx.protocols import Block, Context, Parameter, Shape, Tensor
 from .._mx.statistic import Statistic
 from .._warnings import warn
-from . import sandbox, tracer
+from . import sandbox, tracer, unregistered
 from .batch import Batch
 from .recorder import Recorder, Trace, is_same_program
 from .result import arrays_in, rebuilt
@@ -60,6 +60,9 @@ class TracedRun:
             net, self.block_names, self.names, self.training, self._keep_result
         )
         self._graph: Graph | None = None  # of the last pass
+        # The parameters that ran in the last pass, although ``collect_params`` misses them.
+        self.unregistered: list[unregistered.Unregistered] = []
+        self._collected = structure.collected(net)
         self.adjuster = Adjuster()  # an error undoes its changes
         self.numpy_mode = modes.uses_numpy([type(net)])
         for parameter in self.names:
@@ -69,16 +72,14 @@ class TracedRun:
     def batch(self, ctx: Context | None = None) -> Batch:
         """The inputs go where the first weight is, and take its dtype."""
         free = [p for p in self.names if not parameters.is_fixed(p)] or [*self.names]
-        if not free:
-            raise ValueError("net has nothing to examine: it has no parameters. Pass a whole net.")
         # A norm's vectors stay float32 in a float16 net.
-        others = (p for p in free if len(parameters.shape_of(p) or ()) != 1)
-        first = next(others, free[0])
+        matrices = [p for p in free if len(parameters.shape_of(p) or ()) != 1]
+        dtype = (matrices or free)[0].dtype if free else "float32"
         has_ids = any(map(layers.is_embedding, self.block_names))
-        ctx = ctx or parameters.contexts(first)[0]
-        return Batch(
-            self._inputs, self._keywords, ctx, first.dtype, "float32" if has_ids else first.dtype
+        ctx = ctx or (
+            parameters.contexts((matrices or free)[0])[0] if free else mx.current_context()
         )
+        return Batch(self._inputs, self._keywords, ctx, dtype, "float32" if has_ids else dtype)
 
     def exclusively(self, job: Callable[[], T], *undo: Callable[[], None]) -> T:
         """Run a job that no other may overlap on this net. After an error the net is as it was."""
@@ -115,6 +116,7 @@ class TracedRun:
         def described() -> T:
             for parameter, name in self.names.items():
                 if not parameters.has_contexts(parameter):
+                    unregistered.refuse(self._missed([parameter]))
                     raise ValueError(
                         f"net is not initialized: '{name}' has no values. Call "
                         "gluon_init.initialize(net) or net.initialize() first."
@@ -159,12 +161,18 @@ class TracedRun:
     ) -> tuple[ModelGraph, dict[Parameter, Shape]]:
         """Also returns the shapes of the blank parameters, which run with placeholder values."""
         graph, shapes = self._trace(blank, batch)[:2]
+        self.require_registered()
         return self._describe(graph, blank), shapes
 
     def _trace(self, blank: Mapping[Parameter, list[Context]], batch: Batch) -> Trace:
         if self._graph is not None:
             gc.collect(0)  # a cycle may hold the arrays of the last pass
-        trace = modes.run_as(self.numpy_mode, partial(self._recorder.record, batch, blank))
+        try:
+            trace = modes.run_as(self.numpy_mode, partial(self._recorder.record, batch, blank))
+        except RuntimeError:  # as Gluon raises for a parameter without values
+            self._note_unregistered()
+            raise
+        self._note_unregistered()
         if trace.has_grown and self._graph is None:
             warn(
                 "net makes a new layer during its forward pass. That layer was left out, and the "
@@ -173,11 +181,26 @@ class TracedRun:
         self._graph = trace.graph
         return trace
 
+    def _note_unregistered(self) -> None:
+        self.unregistered = self._missed(self._recorder.used)
+        if not all(parameters.has_values(one.parameter) for one in self.unregistered):
+            self.require_registered()
+
+    def _missed(self, used: Iterable[Parameter]) -> list[unregistered.Unregistered]:
+        missed = [parameter for parameter in used if parameter not in self._collected]
+        return unregistered.locate(missed, self.block_names) if missed else []
+
+    def require_registered(self) -> None:
+        """Refuse a net that has run a parameter which should learn, but which Gluon misses."""
+        unregistered.refuse([one for one in self.unregistered if not one.is_harmless])
+
     def _describe(self, graph: Graph, blank: Collection[Parameter]) -> ModelGraph:
         def is_zero(parameter: Parameter) -> bool:
             return parameter not in blank and not parameters.values(parameter).any()
 
         model = sandbox.run(partial(describe, graph, is_zero))
+        if not model.layers:
+            self.require_registered()
         _require_layers_and_samples(model)
         return model
 

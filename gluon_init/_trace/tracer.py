@@ -15,12 +15,12 @@ from typing import Any, Callable, NamedTuple, Sequence, TypeVar
 
 import mxnet as mx
 
-from .._graph.nodes import invoke
 from .._graph.operators import Kind
-from .._mx import GLUON_2, arrays, parameters
-from .._mx.protocols import Block, Tensor
+from .._mx import arrays, interception, parameters
+from .._mx.protocols import Block, Parameter, Tensor
+from .._mx.stand_ins import StandIns
+from .._mx.symbols import invoke, symbol_of
 from . import sandbox
-from .stand_ins import StandIns
 
 T = TypeVar("T")
 
@@ -37,12 +37,19 @@ class TensorRecord(NamedTuple):
 
 
 class Tracer:
-    def __init__(self, stand_ins: StandIns, through_pauses: bool, training: bool) -> None:
+    def __init__(
+        self,
+        stand_ins: StandIns,
+        through_pauses: bool,
+        training: bool,
+        on_parameter: Callable[[Parameter], None],
+    ) -> None:
         # These three go by the id of the array that the net holds.
         self.tensors: dict[int, TensorRecord] = {}
         self.calls: dict[int, Callable[..., object]] = {}  # which make an output again
         self.before_writing: dict[int, Tensor] = {}  # constants, as they were when used
         self.block: Block | None = None
+        self._on_parameter = on_parameter
         self._stand_ins, self.training = stand_ins, training
         self._through_pauses, self._paused = through_pauses, False
         self._copied: list[Tensor] = []  # kept, so that their ids stay theirs
@@ -77,6 +84,10 @@ class Tracer:
             self._before_write(arrays.flatten([out, inputs] if kind is Kind.UNKNOWN else out))
         call = partial(original, operator, inputs, keys, values, out, *flags)
         return self._normalize(call, inputs[3:]) if kind is Kind.NORM else call()
+
+    def _read_parameter(self, original: Callable[..., T], parameter: Parameter, *args: object) -> T:
+        self._on_parameter(parameter)
+        return original(parameter, *args)
 
     def _copy_from_numpy(self, original: Callable[..., T], array: Tensor, values: object) -> T:
         self._before_write([array])
@@ -187,13 +198,6 @@ def enter_block(block: Block, forward: Callable[..., T], *args: object, **keywor
         tracer.block = outer
 
 
-def symbol_of(array: Tensor) -> mx.sym.Symbol | None:
-    """What autograd has recorded of an array, if anything."""
-    handle = mx.base.SymbolHandle()
-    failed = mx.base._LIB.MXAutogradGetSymbol(array.handle, ctypes.byref(handle))
-    return None if failed else mx.sym.Symbol(handle)
-
-
 def _unseen(job: Callable[[], T]) -> T:
     """Run a job of the tracer's own. If it fails, so does the pass, which puts all this back."""
     tracer, _STATE.value = _STATE.value, None
@@ -225,19 +229,19 @@ def _set_handle(array: Tensor, handle: object) -> None:
         tracer.tensors[id(array)] = TensorRecord(array, tracer.block, tracer._paused, training)
 
 
-_WRAPPERS: dict[sandbox.Place, Callable[..., object] | property] = {
+_WRAPPERS: dict[interception.Place, Callable[..., object] | property] = {
     (mx.nd.NDArray, "handle"): property(_get_handle, _set_handle),
-    (mx.ndarray.register, "_imperative_invoke"): Tracer._invoke,
-    (mx.nd.NDArray, "_sync_copyfrom"): Tracer._copy_from_numpy,
-    (mx.base._LIB, "MXAutogradSetIsRecording"): Tracer._set_recording,
-    (mx.base._LIB, "MXAutogradIsRecording"): Tracer._is_recording,
+    interception.INVOKE: Tracer._invoke,
+    interception.READ_PARAMETER: Tracer._read_parameter,
+    interception.COPY_FROM_NUMPY: Tracer._copy_from_numpy,
+    interception.SET_RECORDING: Tracer._set_recording,
+    interception.IS_RECORDING: Tracer._is_recording,
     (mx.nd.NDArray, "detach"): Tracer._detach,
     (mx.np.ndarray, "detach"): Tracer._detach,
     (mx.autograd.Function, "__call__"): Tracer._call_function,
     (mx.nd.CachedOp, "__call__"): Tracer._call_cached_op,
     (mx.nd.contrib, "SyncBatchNorm"): Tracer._sync_batch_norm,
+    **dict.fromkeys(interception.BATCH_NORMS, Tracer._batch_norm),
 }
-if GLUON_2:
-    _WRAPPERS[mx.ndarray.numpy_extension._api_internal, "batch_norm"] = Tracer._batch_norm
-_REPLACEMENTS: sandbox.Replacements[Tracer] = sandbox.Replacements(_WRAPPERS)
+_REPLACEMENTS: interception.Replacements[Tracer] = interception.Replacements(_WRAPPERS)
 _STATE = _REPLACEMENTS.state

@@ -13,7 +13,7 @@ from mxnet.gluon import nn
 from support import Wired, all_values, array, changed, normal, only_mxnet_1, started, values
 
 from gluon_init import FanIn, auto_initialize, calibrate, diagnose
-from gluon_init._trace.stand_ins import StandIns
+from gluon_init._mx.stand_ins import StandIns
 
 X = normal(16, 4).asnumpy()
 

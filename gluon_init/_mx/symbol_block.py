@@ -7,9 +7,9 @@ from typing import Callable, Mapping
 
 import mxnet as mx
 
-from .._graph.nodes import Node, invoke, read_nodes
-from .._mx import GLUON_2, arrays, parameters
-from .._mx.protocols import Parameter, Tensor
+from . import GLUON_2, arrays, parameters
+from .protocols import Parameter, Tensor
+from .symbols import Node, invoke, read_nodes
 
 
 def run(block: mx.gluon.SymbolBlock, forward: Callable[..., object], *args: object) -> object:

@@ -6,13 +6,14 @@ import bisect
 import math
 from functools import partial
 from types import SimpleNamespace
-from typing import Collection, Iterable, Mapping
+from typing import Callable, Collection, Iterable, Mapping
 
 import mxnet as mx
 import numpy as np
 
-from .._mx import arrays, parameters
-from .._mx.protocols import Context, Parameter, Shape, Tensor
+from .. import _undo
+from . import GLUON_2, arrays, parameters
+from .protocols import Block, Context, Parameter, Shape, Tensor
 
 _NOISE = np.random.default_rng(0).standard_normal(10_007, np.float32)
 
@@ -45,7 +46,7 @@ class StandIns:
                 parameter._data = made = self._for_values(parameter)
                 variables += made if parameter in self._marked else ()
             parameter._trainer = None
-            if is_sparse(parameter):
+            if _is_sparse(parameter):
                 _serve_all_rows(parameter)
         mark(variables)
 
@@ -76,7 +77,7 @@ class StandIns:
         parameters.defer(parameter, None, contexts)
         vars(parameter).update(
             _finish_deferred_init=partial(self._finish, parameter, contexts),
-            _init_grad=lambda: mark(_data(parameter) if parameter in self._marked else []),
+            _init_grad=lambda: mark(arrays_of(parameter) if parameter in self._marked else []),
         )
         if parameters.known_shape(parameter) is not None:
             self._finish(parameter, contexts)
@@ -87,7 +88,7 @@ class StandIns:
             parameter._deferred_init = ()
             source = SimpleNamespace(copyto=partial(self._placeholder, parameter, shape))
             parameter._init_impl(source, contexts)
-            self.adopt(_data(parameter))
+            self.adopt(arrays_of(parameter))
 
     def _placeholder(self, parameter: Parameter, shape: Shape, ctx: Context) -> Tensor:
         key = (shape, ctx, str(parameter.dtype))
@@ -97,9 +98,19 @@ class StandIns:
                 noise = _NOISE[: out.size] / math.sqrt(math.prod(shape[1:]))
                 out.flat[:] = noise if out.ndim > 1 else 1  # repeats it
         array = arrays.alias(self._placeholders[key])
-        if is_sparse(parameter):
+        if _is_sparse(parameter):
             return array.tostype(parameter._stype)
         return arrays.in_current_mode(array)
+
+
+def blocks_snapshot(blocks: Collection[Block]) -> Callable[[], None]:
+    """Return a function that undoes what a pass does to these blocks' attributes."""
+    return _undo.deep_snapshot([*blocks, *(() if GLUON_2 else (b._params for b in blocks))])
+
+
+def unhybridize(block: Block) -> None:
+    """Unlike ``hybridize(False)``, this keeps the block's flags and its cached graph."""
+    vars(block)["_active"] = False
 
 
 def mark(variables: list[Tensor]) -> None:
@@ -109,18 +120,19 @@ def mark(variables: list[Tensor]) -> None:
 
 def shared(parameter: Parameter) -> list[Tensor]:
     """A parameter's whole value on each context, in arrays that belong to no recorded graph."""
-    if is_sparse(parameter) and _is_in_kvstore(parameter):
+    if _is_sparse(parameter) and _is_in_kvstore(parameter):
         # Its own arrays hold only the rows that the last batch asked for.
         whole = parameter._reduce()
         return [whole.as_in_context(ctx) for ctx in parameters.contexts(parameter)]
-    return [arrays.alias(array) for array in _data(parameter)]
+    return [arrays.alias(array) for array in arrays_of(parameter)]
 
 
-def _data(parameter: Parameter) -> list[Tensor]:
+def arrays_of(parameter: Parameter) -> list[Tensor]:
+    """One for each context."""
     return parameter._data or []
 
 
-def is_sparse(parameter: Parameter) -> bool:
+def _is_sparse(parameter: Parameter) -> bool:
     return parameter._stype != "default"
 
 
