@@ -61,6 +61,7 @@ STARTS = {
     "truncnorm-0.02": _weights_from(gluon_init.TruncNorm(stdev=0.02)),
     "fanin": lambda net, task, seed: gluon_init.initialize(net, "fanin", seed=seed),
     "recurrent": lambda net, task, seed: gluon_init.initialize(net, "recurrent", seed=seed),
+    "pytorch": lambda net, task, seed: gluon_init.initialize(net, "pytorch", seed=seed),
     "orthogonal": _orthogonal,
     "normal-0.01": _weights_from(mx.init.Normal(0.01)),
     "normal-1": _weights_from(mx.init.Normal(1)),

@@ -22,12 +22,8 @@ OTHERS = (
     *("default", "truncnorm-0.02", "normal-0.01", "normal-1"),
     *("constant", "zeros", "gain-0.3", "gain-3", "gain-8"),
 )
-FIRST_SEEDS = {
-    "tuning": 1000,
-    "held-out": 2000,
-    "recurrent-tuning": 3000,
-    "recurrent-held-out": 4000,
-}
+FIRST_SEEDS = {"mixed": 2000, "recurrent": 3000, "recurrent-2": 4000, "held-out": 5000, "deep": 6000}
+SETS = {"tuning": ("mixed", "deep", "recurrent", "recurrent-2"), "held-out": ("held-out",)}
 
 
 def _described(task, build, *arguments, **options):
@@ -68,65 +64,7 @@ _sequences = partial(_described, tasks.sequential_mnist)
 _text = partial(_described, tasks.text)
 
 ARCHITECTURES = {
-    "tuning": {
-        "plain": [
-            _rows(nets.mlp, 3, "relu", 64),
-            _rows(nets.mlp, 8, "sigmoid", 48, functional=True),
-            _rows(nets.mlp, 12, "gelu", 32),
-            _rows(nets.mlp, 25, "tanh", 32),
-            _rows(nets.mlp, 30, "relu", 48, functional=True),
-        ],
-        "batchnorm": [
-            _rows(nets.mlp, 4, "sigmoid", 32, batchnorm=True),
-            _rows(nets.mlp, 10, "relu", 48, batchnorm=True, functional=True),
-            _rows(nets.mlp, 20, "tanh", 32, batchnorm=True),
-            _rows(nets.mlp, 30, "relu", 32, batchnorm=True),
-            _images(nets.cnn, 5, "relu", 8, batchnorm=True),
-        ],
-        "residual": [
-            _rows(_residual, 3, "relu", 64),
-            _rows(_residual, 10, "tanh", 32),
-            _rows(_residual, 25, "relu", 32),
-            _rows(_residual, 8, "gelu", 32, norm="LayerNorm"),
-            _rows(_residual, 12, "relu", 32, norm="BatchNorm"),
-        ],
-        "highway": [
-            _rows(_highway, 4, "relu", 32, gate=-2),
-            _rows(_highway, 12, "tanh", 32, gate=0),
-            _rows(_highway, 25, "relu", 20, gate=0),
-            _rows(_highway, 30, "tanh", 20, gate="for_depth"),
-            _rows(_highway, 45, "tanh", 16, gate=-2),
-        ],
-        "convolutional": [
-            _images(nets.cnn, 2, "relu", 16),
-            _images(nets.cnn, 6, "sigmoid", 8),
-            _images(nets.cnn, 10, "tanh", 8, functional=True),
-            _images(nets.cnn, 18, "relu", 8),
-            _images(nets.UNet, 4),
-        ],
-        "transformer": [
-            _text(_transformer, 1, tied=True),
-            _text(_transformer, 2, pre_norm=True, tied=True, activation="gelu"),
-            _text(_transformer, 3),
-            _text(_transformer, 5, pre_norm=True, width=16),
-            _text(_transformer, 14, width=16),
-        ],
-        "recurrent": [
-            _sequences(nets.Recurrent, "lstm", 24),
-            _sequences(nets.Recurrent, "gru", 16),
-            _sequences(nets.Recurrent, "tanh", 32),
-            _text(_language_model, "lstm", units=32, depth=2),
-            _text(_language_model, "relu", units=48),
-        ],
-        "zoo": [
-            _images(zoo_nets.resnet, 1, (2, 2, 2)),
-            _images(zoo_nets.resnet, 2, (2, 2), 16, bottleneck=True),
-            _images(zoo_nets.vgg, (1, 2, 2)),
-            _images(zoo_nets.densenet, (3, 3)),
-            _images(zoo_nets.mobilenet, 1, 0.125),
-        ],
-    },
-    "held-out": {
+    "mixed": {
         "plain": [
             _rows(nets.mlp, 2, "tanh", 48, functional=True),
             _rows(nets.mlp, 6, "sigmoid", 64),
@@ -184,7 +122,17 @@ ARCHITECTURES = {
             _images(zoo_nets.squeezenet, "1.1"),
         ],
     },
-    "recurrent-tuning": {
+    # Where the usual starts give out. These get only He's and PyTorch's.
+    "deep": {
+        "plain": [
+            *(_rows(nets.mlp, depth, "relu", 32) for depth in (6, 9, 12, 22, 30, 40, 50, 70)),
+            _rows(nets.mlp, 45, "leaky", 32),
+            _rows(nets.mlp, 30, "gelu", 32),
+            _rows(nets.mlp, 12, "tanh", 32),
+            _rows(nets.mlp, 3, "sigmoid", 32),
+        ],
+    },
+    "recurrent": {
         "recurrent": [
             _reader(7, "tanh", 24, depth=3),
             _reader(14, "lstm", 16),
@@ -204,7 +152,7 @@ ARCHITECTURES = {
             _reader(98, "gru", 12),
         ],
     },
-    "recurrent-held-out": {
+    "recurrent-2": {
         "recurrent": [
             _reader(7, "lstm", 16, depth=2, unrolled=True),
             _reader(7, "gru", 24, both_ways=True),
@@ -226,8 +174,44 @@ ARCHITECTURES = {
             _reader("text", "tanh", 24, read="each"),
         ],
     },
+    "held-out": {
+        "plain": [
+            _rows(nets.mlp, 4, "softrelu", 40),
+            _rows(nets.mlp, 7, "swish", 48, functional=True),
+            _rows(nets.mlp, 14, "relu", 40),
+            _rows(nets.mlp, 18, "elu", 32),
+        ],
+        "batchnorm": [
+            _rows(nets.mlp, 6, "gelu", 40, batchnorm=True),
+            _rows(nets.mlp, 24, "leaky", 24, batchnorm=True, functional=True),
+        ],
+        "residual": [
+            _rows(_residual, 4, "swish", 40),
+            _rows(_residual, 16, "relu", 24),
+            _rows(_residual, 7, "sigmoid", 32, norm="LayerNorm"),
+        ],
+        "highway": [
+            _rows(_highway, 8, "relu", 24, gate=-1),
+            _rows(_highway, 16, "tanh", 20, gate=1),
+        ],
+        "convolutional": [
+            _images(nets.cnn, 2, "gelu", 8, functional=True),
+            _images(nets.cnn, 5, "relu", 8),
+            _images(nets.cnn, 8, "selu", 8),
+        ],
+        "transformer": [
+            _text(_transformer, 1, activation="gelu", width=24),
+            _text(_transformer, 2, pre_norm=True, tied=True, width=16),
+        ],
+        "recurrent": [
+            _reader(7, "relu", 20, depth=2),
+            _reader(14, "gru", 20, read="mean"),
+            _reader(28, "lstm", 20),
+        ],
+        "zoo": [_images(zoo_nets.resnet, 1, (1, 1))],
+    },
 }
-FAMILIES = tuple(ARCHITECTURES["tuning"])
+FAMILIES = tuple(ARCHITECTURES["mixed"])
 
 
 def lineups(group):
@@ -237,6 +221,7 @@ def lineups(group):
         rng = np.random.default_rng(seed)
         # "fanin" yields to the initializers that some of the zoo's models bring.
         usual = [start for start in USUAL if (family, start) != ("zoo", "fanin")]
-        usual += ["recurrent"] * group.startswith("recurrent")
+        usual += ["recurrent"] * group.startswith("recurrent") + ["pytorch"] * (group == "held-out")
         starts = [*rng.choice(usual, 2, replace=False), *rng.choice(OTHERS, 4, replace=False)]
+        starts = ("he", "pytorch") if group == "deep" else starts
         yield family, [Case(architecture, str(start), seed) for start in starts]
