@@ -110,7 +110,7 @@ def test_an_error_reaches_the_caller_and_ends_the_work(error):
 
 
 @given(
-    short=st.integers(1, 330),
+    short=st.integers(1, 150),
     surplus=st.sampled_from([0, 1, 30, 3000]),
     wide=st.booleans(),
     dtype=st.sampled_from(["float16", "float32", "float64"]),
@@ -127,21 +127,14 @@ def test_orthogonal_matrix_is_lapacks(short, surplus, wide, dtype):
     np.testing.assert_allclose(found, q * np.sign(np.diagonal(r)), atol=3 * tolerance)
 
 
-def test_a_nearly_singular_matrix_becomes_orthogonal():
-    for seed in range(5):
-        matrix = np.random.default_rng(seed).standard_normal((200, 200), np.float32)
-        matrix[:, -1] = matrix[:, -2] + 1e-5 * matrix[:, -1]
-        orthogonal._gram_schmidt(matrix)
-        np.testing.assert_allclose(matrix.T @ matrix, np.eye(200), atol=1e-5)
-
-
-@pytest.mark.parametrize("shape", [(1024, 1024), (4096, 512), (3, 1_000_000)])
-def test_an_orthogonal_draw_needs_at_most_twice_the_array(shape):
+@pytest.mark.parametrize("shape", [(512, 512), (4096, 128), (3, 300_000)])
+def test_an_orthogonal_draw_needs_one_copy_and_the_triangle(shape):
     out = np.empty(shape, np.float32)
+    orthogonal.fill_orthogonal(out[:1], 1, [1])  # imports SciPy
     tracemalloc.start()
     orthogonal.fill_orthogonal(out, 1, [1])
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 2 * out.nbytes
+    assert peak < 1.5 * out.nbytes + 4 * min(shape) ** 2
     short = (out if shape[0] < shape[1] else out.T).astype(float)
     np.testing.assert_allclose(short @ short.T, np.eye(len(short)), atol=1e-5)

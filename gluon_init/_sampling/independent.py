@@ -24,9 +24,7 @@ _MAX_THREADS = 4  # each holds up to 7 MiB
 # Below this width, in standard deviations, uniform proposals are kept more often than normal ones.
 _NARROW = math.sqrt(2 * math.pi)
 
-_SEED_POOL = 4  # words
-# On fewer values, the number of NumPy calls matters more than their speed.
-_FEW = 1024
+_FEW = 1024  # fewer normal values come from NumPy's own method; the values for a key depend on it
 
 # √2·erfinv(u) = u·(constant + Σ weight / (pole − u²)) wherever the result is within the reach.
 # A least-squares fit, with a relative error below 1e-7: float32's own precision.
@@ -38,7 +36,6 @@ _QUANTILE_TERMS = (
     (0.08346274059173069, 1.1432691515997888),
     (0.018254306523334207, 1.0211050096462684),
 )
-_TERM_WEIGHTS, _TERM_POLES = np.array(_QUANTILE_TERMS, np.float32).T[:, :, np.newaxis]
 
 
 def fill(out: Floats, distribution: Distribution, key: Sequence[int]) -> None:
@@ -76,11 +73,7 @@ def _on_threads(fill_chunk: Callable[[int], None], starts: range) -> None:
 
 def generator(key: Sequence[int], part: int) -> np.random.Generator:
     """The stream for one part of an array. Different parts are independent."""
-    # This is SeedSequence(key, spawn_key=(part,)), which spends longer converting its arguments
-    # than a small draw takes. It pads a key to its pool's size before it appends the part.
-    padding = [0] * (_SEED_POOL - len(key))
-    entropy = np.array([*key, *padding, part], np.uint32)
-    return np.random.Generator(np.random.SFC64(entropy))
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(key, spawn_key=(part,))))
 
 
 def _draw_standard(z: Floats, distribution: Distribution, rng: np.random.Generator) -> None:
@@ -120,33 +113,17 @@ def _propose(z: Floats, distribution: Distribution, rng: np.random.Generator) ->
 
 def central_quantile(u: Floats) -> None:
     """Replace each u by the z, at most 2 from 0, at which erf(z / √2) = u."""
-    if u.size < _FEW:  # all terms at once, in fewer calls
-        terms = _TERM_WEIGHTS / (_TERM_POLES - np.square(u))
-        u *= terms.sum(axis=0, initial=_QUANTILE_CONSTANT)
-        return
-    # Padded: NumPy takes adjacent arrays to overlap, and then leaves its vector loops.
-    padding = 16
-    scratch = np.empty((3, min(u.size, _BLOCK) + padding), u.dtype)
-    (first_weight, first_pole), *other_terms = _QUANTILE_TERMS
     for start in range(0, u.size, _BLOCK):
         block = u[start : start + _BLOCK]
-        square, term, total = scratch[:, : block.size]
-        np.square(block, out=square)
-        np.divide(first_weight, np.subtract(first_pole, square, out=total), out=total)
-        total += _QUANTILE_CONSTANT
-        for weight, pole in other_terms:
-            total += np.divide(weight, np.subtract(pole, square, out=term), out=term)
+        square, total = np.square(block), np.full_like(block, _QUANTILE_CONSTANT)
+        for weight, pole in _QUANTILE_TERMS:
+            term = pole - square
+            total += np.divide(weight, term, out=term)
         block *= total
 
 
 def _random_int32(size: int, rng: np.random.Generator) -> NDArray[np.int32]:
-    words = (size + 1) // 2
-    bits: NDArray[np.uint64]
-    if size < _FEW:
-        bits = rng.bit_generator.random_raw(words)
-    else:  # the same bits, from a tighter loop that takes longer to start
-        bits = rng.integers(1 << 64, size=words, dtype=np.uint64)
-    return bits.view(np.int32)[:size]
+    return rng.integers(1 << 64, size=(size + 1) // 2, dtype=np.uint64).view(np.int32)[:size]
 
 
 def _standard_normal(z: Floats, rng: np.random.Generator) -> None:
