@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from typing import Any, Collection
 
 import numpy as np
@@ -68,7 +67,7 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     raise error(f"{name} is {value!r}. Pass one of {', '.join(map(repr, choices))}.")
 
 
-def numbers(name: str, value: object) -> np.ndarray[Any, Any]:
+def numbers(name: str, value: Any) -> np.ndarray[Any, Any]:
     """An array of either library, a DataFrame or nested lists, as a NumPy array of real numbers.
 
     A NumPy array keeps its dtype and is not copied. Masked values are refused. NaN and inf pass,
@@ -83,16 +82,16 @@ def numbers(name: str, value: object) -> np.ndarray[Any, Any]:
         ) from None
     if array.dtype.kind in _REAL_KINDS:
         return array
+    fault: object = f"its dtype is {array.dtype}"
     if array.dtype.kind in _TEXT_AND_OBJECTS:
-        with suppress(TypeError, ValueError):
+        try:
             return array.astype(np.float64)
-    culprits = (
-        f"{item!r:.60}{_place(value, index)}"
-        for index, item in np.ndenumerate(array)
-        if not _is_real(item)
-    )
+        except (TypeError, ValueError) as error:
+            fault = error
+    for label, column in value.items() if hasattr(value, "columns") else ():
+        numbers(f"column {label!r} of {name}", column)
     raise TypeError(
-        f"{name} is not an array of numbers: it holds {next(culprits, array.dtype)}. "
+        f"{name} is not an array of numbers: {fault}. "
         "Encode such values as numbers, or leave them out."
     )
 
@@ -113,19 +112,3 @@ def _unmasked(name: str, value: Any) -> object:
 
 def _has_masked(value: object) -> bool:
     return isinstance(value, np.ma.MaskedArray) and bool(np.any(value.mask))
-
-
-def _is_real(item: Any) -> bool:
-    if isinstance(item, (np.complexfloating, np.datetime64, np.timedelta64)):
-        return False  # float() would take these, and lose their meaning
-    try:
-        float(item)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def _place(table: object, index: tuple[int, ...]) -> str:
-    if hasattr(table, "columns") and len(index) == 2:
-        return f" in column {table.columns[index[1]]!r}"
-    return ""

@@ -37,10 +37,10 @@ def test_kinds_of_numbers(make, array_mode):
         (MASKED, "x has masked values"),
         ([[[1, 2]], (MASKED,)], "x has masked values"),
         ([1, np.ma.masked], "x has masked values"),
-        ([1, "two"], "holds 'two'"),
-        ([1, {}], "holds {}"),
-        (np.array([1j]), "holds 1j"),
-        (np.array(["2020-01-01"], "datetime64[ns]"), "holds .*2020"),
+        ([1, "two"], "not an array of numbers.*'two'"),
+        ([1, {}], "not an array of numbers.*dict"),
+        (np.array([1j]), "dtype is complex"),
+        (np.array(["2020-01-01"], "datetime64[ns]"), "dtype is datetime"),
         ([[1, 2], [3]], "x is not an array of numbers"),
     ],
 )
@@ -53,9 +53,9 @@ def test_a_dataframe_names_the_column_at_fault():
     pandas = pytest.importorskip("pandas")
     table = pandas.DataFrame({"age": [3.5, 4], "ill": [True, False], "town": ["Ayr", "Ely"]})
     assert _checks.numbers("x", table[["age", "ill"]]).tolist() == [[3.5, 1], [4, 0]]
-    with pytest.raises(TypeError, match="'Ayr' in column 'town'"):
+    with pytest.raises(TypeError, match=r"column 'town' of x.*'Ayr'"):
         _checks.numbers("x", table)
-    with pytest.raises(TypeError, match="<NA> in column 'age'"):
+    with pytest.raises(TypeError, match=r"column 'age' of x.*NA"):
         _checks.numbers("x", table.assign(age=pandas.array([None, 1], "Int64")))
 
 

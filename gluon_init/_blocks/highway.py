@@ -83,7 +83,7 @@ class Highway(PortableBlock):
 
     def _compute(self, operators: Operators, x: Any) -> Any:
         for layer in self.hnet:
-            transform, gate = operators.halves(layer(x))
-            opening = operators.sigmoid(gate)
+            transform, gate = operators.np.split(layer(x), 2, axis=-1)
+            opening = operators.npx.sigmoid(gate)
             x = opening * self._activation(transform) + (1 - opening) * x
         return x

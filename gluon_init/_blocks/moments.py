@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from itertools import groupby, islice
-from operator import attrgetter
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterable, Iterator, Sequence
 
 import mxnet as mx
 import numpy as np
@@ -13,33 +12,39 @@ from numpy.typing import NDArray
 
 from .. import _checks
 
-Part = NDArray[np.float64]  # of the data, with one row for each of its columns
 Columns = NDArray[np.float64]  # one value for each column
 
 _VALUES_AT_ONCE = 1 << 18  # bounds the copies, whatever the size of the data
-_ITEMS_AT_ONCE = 1 << 10  # each small array takes far more memory than its values
-_ADVICE = "Pass the inputs alone, or batches of (inputs, labels)."
+_SAMPLES_AT_ONCE = 1 << 10  # each small array takes far more memory than its values
 _ROUNDING_STEPS = 4  # a spread of so few float64 values is left over from arithmetic
 _ALIKE = 0.5  # how far two batches' means and spreads may differ, in standard deviations
+_UNEVEN = 2  # a ratio of two standard deviations that chance hardly gives
 
 
-def column_moments(data: object, axis: int) -> tuple[Columns, Columns]:
-    """A constant column has a standard deviation of exactly 0."""
+def column_moments(data: object, axis: int | None) -> tuple[Columns, Columns]:
+    """A constant column has a standard deviation of exactly 0. An axis of None is the last."""
     if _could_be_labelled(data, axis):
         raise ValueError(
             "data is a pair of arrays, which could be (inputs, labels) or two batches. "
             "Pass the inputs alone, or iter(data) if they are batches."
         )
     count = 0
-    for part in _parts(data, axis):
-        _check_finite(part)
+    column_axis = -1 if axis is None else axis
+    for piece in (piece for batch in _batches(data, axis) for piece in _cut(batch, column_axis)):
+        part = _by_column(piece, column_axis)
         if not count:
+            if axis is None and _could_be_channels_first(piece):
+                raise ValueError(
+                    f"data has samples of shape {piece.shape[1:]}, which may have their channels "
+                    "first. Use Standardize(axis=1) if so, or axis=-1 if the columns come last."
+                )
             # Measured from the first row, a constant column is exactly 0.
-            origin = part[:, 0].copy()
+            first, origin = piece, part[:, 0].copy()
             mean, squares = np.zeros((2, len(origin)))
-        if len(part) != len(origin):
+        if piece.ndim != first.ndim or len(part) != len(origin):
             raise ValueError(
-                f"data has a batch with {len(part)} columns after one with {len(origin)}. {_ADVICE}"
+                f"data has a batch of shape {piece.shape} after one of shape {first.shape}. "
+                "Pass the inputs alone, or batches of (inputs, labels)."
             )
         part -= origin[:, None]
         rows, part_mean = part.shape[1], part.mean(axis=1)
@@ -51,7 +56,7 @@ def column_moments(data: object, axis: int) -> tuple[Columns, Columns]:
         count = total
     if count < 2:
         raise ValueError(
-            f"data has {count} rows. Pass at least 2, with columns on axis {axis}; "
+            f"data has {count} rows. Pass at least 2, with columns on axis {column_axis}; "
             "for a single column, reshape(-1, 1)."
         )
     mean += origin
@@ -60,22 +65,32 @@ def column_moments(data: object, axis: int) -> tuple[Columns, Columns]:
     return mean, std
 
 
-def _check_finite(part: Part) -> None:
+def _by_column(piece: NDArray[Any], axis: int) -> NDArray[np.float64]:
+    """A new array, with one row for each column."""
+    part = np.moveaxis(piece, axis, 0).astype(np.float64, order="C").reshape(piece.shape[axis], -1)
     if not np.isfinite(part).all():
         column, row = np.argwhere(~np.isfinite(part))[0]
         raise ValueError(
             f"data has {part[column, row]} in column {column}. Drop or fill such values before fit."
         )
+    return part
 
 
-def _could_be_labelled(data: object, axis: int) -> bool:
+def _could_be_channels_first(piece: NDArray[Any]) -> bool:
+    """Sequences of few steps have such a shape too, so they pass if their steps are alike."""
+    if piece.ndim < 3 or piece.shape[1] >= piece.shape[-1]:
+        return False
+    channels = _by_column(piece, 1)
+    return piece.ndim > 3 or bool(channels.std() > _UNEVEN * channels.std(axis=1).min())
+
+
+def _could_be_labelled(data: Any, axis: int | None) -> bool:
     """A DataLoader's batch is a list of two arrays, and so are two batches of inputs.
 
     Only the values can tell these apart, so such a list passes if its arrays are alike.
     """
-    if not isinstance(data, (list, tuple)) or len(data) != 2:
-        return False
-    if not all(hasattr(item, "shape") for item in data):
+    is_pair = isinstance(data, (list, tuple)) and len(data) == 2
+    if not is_pair or not all(hasattr(item, "shape") for item in data):
         return False
     if isinstance(data, tuple):
         return True
@@ -84,60 +99,38 @@ def _could_be_labelled(data: object, axis: int) -> bool:
         return False
     if len(first) != len(second):
         return True
-    moments, other_moments = (np.array(column_moments(item, axis)) for item in data)
-    if moments.shape != other_moments.shape:
+    one, other = (np.array(column_moments(item, axis)) for item in data)
+    if one.shape != other.shape:
         return True
-    squared_gaps = np.square(moments - other_moments).sum(axis=0)
-    variances = (moments[1] ** 2 + other_moments[1] ** 2) / 2
-    differs = squared_gaps > _ALIKE**2 * variances
+    differs = np.square(one - other).sum(axis=0) > _ALIKE**2 * (one[1] ** 2 + other[1] ** 2) / 2
     return bool(differs.mean() > 0.5)  # a few of many columns differ by chance
 
 
-def _parts(data: Any, axis: int) -> Iterator[Part]:
-    """Whatever ``fit`` is given, in small parts. Each is a new array."""
-    if hasattr(data, "shape"):
-        return _split(data, _column_axis(data.shape, axis))
-    if _is_nested_scalars(data):
-        return _parts(_checks.numbers("data", data), axis)
-    if isinstance(data, mx.gluon.data.Dataset):
-        return _from_samples(data, axis)
+def _batches(data: Any, axis: int | None) -> Iterable[Any]:
+    """Whatever ``fit`` is given, as arrays of inputs."""
+    first = data
+    while isinstance(first, (list, tuple)) and first:
+        first = first[0]
+    if hasattr(data, "shape") or np.isscalar(first):
+        return [_with_shape(data)]
+    is_rows = isinstance(data, list) and data and len(getattr(data[0], "shape", ())) == 1
+    if is_rows or isinstance(data, mx.gluon.data.Dataset):
+        return _stacked(data, axis)
     if isinstance(data, Iterable) or hasattr(data, "__getitem__"):
-        return _from_batches(data, axis)
+        return (_with_shape(_inputs(batch)) for batch in data)
     raise TypeError(f"data is {data!r}. Pass an array, or an iterable of batches.")
 
 
-def _is_nested_scalars(data: object) -> bool:
-    while isinstance(data, (list, tuple)) and data:
-        data = data[0]
-    return np.isscalar(data)
-
-
-def _from_samples(dataset: mx.gluon.data.Dataset, axis: int) -> Iterator[Part]:
+def _stacked(dataset: Sequence[Any], axis: int | None) -> Iterator[NDArray[Any]]:
     samples = map(dataset.__getitem__, range(len(dataset)))
     # As for a DataLoader, a tuple holds a sample's fields, of which the inputs come first.
     inputs = (sample[0] if isinstance(sample, tuple) else _inputs(sample) for sample in samples)
-    for shape, run in groupby(map(_with_shape, inputs), attrgetter("shape")):
-        column_axis = _column_axis((1, *shape), axis)  # ``axis`` counts the batch's axis too
-        if column_axis == 0 and shape:
+    for shape, run in groupby(map(_with_shape, inputs), lambda sample: sample.shape):
+        if shape and axis in (0, -len(shape) - 1):
             raise ValueError(f"axis is {axis}, which counts the samples of a Dataset, not columns.")
-        yield from _stacked(run, shape, max(column_axis - 1, 0))
-
-
-def _from_batches(batches: Any, axis: int) -> Iterator[Part]:
-    inputs = (_with_shape(_inputs(batch)) for batch in batches)
-    first_shape = None
-    for shape, run in groupby(inputs, attrgetter("shape")):
-        first_shape = first_shape or shape
-        if len(shape) != len(first_shape):
-            raise ValueError(
-                f"data has a batch of shape {shape} after one of shape {first_shape}. {_ADVICE}"
-            )
-        column_axis = _column_axis(shape, axis)
-        if isinstance(batches, (list, tuple)):
-            yield from _stacked(run, shape, column_axis)
-        else:  # an iterator may fill the same buffer again, so its batches cannot wait
-            for batch in run:
-                yield from _split(batch, column_axis)
+        count = min(_VALUES_AT_ONCE // (math.prod(shape) + 1) + 1, _SAMPLES_AT_ONCE)
+        while some := list(islice(run, count)):
+            yield _checks.numbers("data", some).reshape(len(some), *shape or (1,))
 
 
 def _inputs(item: Any) -> object:
@@ -150,40 +143,21 @@ def _with_shape(item: Any) -> Any:
     return item if hasattr(item, "shape") else _checks.numbers("data", item)
 
 
-def _column_axis(shape: tuple[int, ...], axis: int) -> int:
+def _cut(array: Any, axis: int) -> Iterator[NDArray[Any]]:
+    """Cut an array before converting it, so that it is never copied whole."""
+    shape, size = array.shape, math.prod(array.shape)
     if not -len(shape) <= axis < len(shape):
         raise ValueError(
             f"axis is {axis}, but data has a batch of shape {shape}. "
             "Pass the axis that holds the columns."
         )
-    return axis % len(shape)
-
-
-def _stacked(items: Iterator[Any], shape: tuple[int, ...], axis: int) -> Iterator[Part]:
-    """Join small arrays of one shape, because a part costs more than a few values do."""
-    count = min(_VALUES_AT_ONCE // max(math.prod(shape), 1), _ITEMS_AT_ONCE)
-    if count < 2:
-        for item in items:
-            yield from _split(item, axis)
-        return
-    while some := list(islice(items, count)):
-        stack = _checks.numbers("data", some)
-        yield from _split(stack if shape else stack[:, None], axis + 1)
-
-
-def _split(array: Any, axis: int) -> Iterator[Part]:
-    """Cut an array before converting it, so that it is never copied whole."""
-    shape = array.shape
-    size = math.prod(shape)
-    cuttable = [other for other, length in enumerate(shape) if other != axis and length > 1]
+    cuttable = [i for i, length in enumerate(shape) if i != axis % len(shape) and length > 1]
     if size > _VALUES_AT_ONCE and cuttable:
         along = cuttable[0]
         step = max(shape[along] * _VALUES_AT_ONCE // size, 1)
         by_position = getattr(array, "iloc", array)  # a DataFrame's own indexing is by label
         for start in range(0, shape[along], step):
             cut = slice(start, min(start + step, shape[along]))
-            index = (*[slice(None)] * along, cut) if along else cut
-            yield from _split(by_position[index], axis)
+            yield from _cut(by_position[(*[slice(None)] * along, cut) if along else cut], axis)
     elif size:
-        columns_first = np.moveaxis(_checks.numbers("data", array), axis, 0)
-        yield columns_first.astype(np.float64, order="C").reshape(shape[axis], -1)
+        yield _checks.numbers("data", array)

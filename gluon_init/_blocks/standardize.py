@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +12,7 @@ from .._mx.statistic import Statistic
 from .moments import Columns, column_moments
 
 _COARSEST_STEP = 0.1  # between the dtype's values near a column's mean, in standard deviations
+_COLUMN_CHECK = "input_needs_the_fitted_number_of_columns"  # MXNet's error gives this name
 
 
 class Standardize(PortableBlock):
@@ -23,8 +24,9 @@ class Standardize(PortableBlock):
 
     Parameters
     ----------
-    axis : int
-        The axis of the columns. Pass 1 for the channels of NCHW images.
+    axis : int, optional
+        The axis of the columns. Pass 1 for the channels of NCHW images. The default is the last
+        axis, but ``fit`` then refuses data that looks as if its channels came first.
     **kwargs
         Passed on to ``HybridBlock``, such as ``prefix`` and ``params`` in MXNet 1.
 
@@ -40,15 +42,14 @@ class Standardize(PortableBlock):
         If the block is called before it has been fitted or loaded.
     ValueError
         If an input has another number of columns than the fitted data had. Inside a hybridized
-        net the block cannot check this, and an input with a single column is broadcast.
+        or exported net, the error is an ``MXNetError``.
 
     Notes
     -----
     A column that was constant maps to 0, whatever it holds later.
 
-    Once an exported net is imported as a ``SymbolBlock``, the two statistics are ordinary
-    parameters. Set their ``grad_req`` to ``"null"`` before you train it. This package's calls
-    leave them alone, but Gluon's own ``initialize(force_reinit=True)`` does not.
+    In an exported net the two statistics are auxiliary states, so training leaves them alone
+    after an import too. In float16 they only get no gradient, and weight decay still reaches them.
 
     References
     ----------
@@ -61,9 +62,12 @@ class Standardize(PortableBlock):
     [2.0, 5.0]
     """
 
-    def __init__(self, axis: int = -1, **kwargs: object) -> None:
+    _has_axis = True  # also in pickles that do not say
+
+    def __init__(self, axis: Optional[int] = None, **kwargs: object) -> None:
         super().__init__(**kwargs)
-        self._axis = _checks.integer("axis", axis)
+        self._has_axis = axis is not None
+        self._axis = -1 if axis is None else _checks.integer("axis", axis)
         self.mean = new_parameter(self, "mean", Statistic)
         self.inverse_std = new_parameter(self, "inverse_std", Statistic)
 
@@ -97,6 +101,9 @@ class Standardize(PortableBlock):
         ValueError
             If the data itself could be ``(inputs, labels)``. That is a tuple of two arrays, or a
             list of two equally long arrays whose columns differ in mean or spread.
+        ValueError
+            If the block has no ``axis``, and the data's axis 1 is shorter than its last, as in
+            NCHW images. Data of three axes passes if its slices along axis 1 are alike.
 
         Examples
         --------
@@ -104,7 +111,7 @@ class Standardize(PortableBlock):
         >>> Standardize(axis=1).fit(images).mean.shape
         (3,)
         """
-        mean, std = column_moments(data, self._axis)
+        mean, std = column_moments(data, self._axis if self._has_axis else None)
         if parameters.is_ready(self.mean) and mean.shape != self.mean.shape:
             raise ValueError(
                 f"data has {len(mean)} columns, but this block has {self.mean.shape[0]}. "
@@ -148,10 +155,18 @@ class Standardize(PortableBlock):
         return super().forward(x)
 
     def _compute(self, operators: Operators, x: Any, mean: Any, inverse_std: Any) -> Any:
-        floats = x.astype(dtype=arrays.dtype_name(self.mean.dtype))
-        columns_last = operators.swap_with_last(floats, self._axis)
-        standardized = operators.shift_and_scale(columns_last, mean, inverse_std)
-        return operators.swap_with_last(standardized, self._axis)
+        def swapped(array: Any) -> Any:
+            return array if self._axis == -1 else operators.np.swapaxes(array, self._axis, -1)
+
+        dtype = arrays.dtype_name(self.mean.dtype)
+        columns_last = swapped(x.astype(dtype=dtype))
+        if operators.is_graph:
+            if dtype != "float16":  # in which MXNet has no auxiliary states
+                mean = operators.as_state(mean, inverse_std)
+            mean, inverse_std = map(operators.stop_gradient, (mean, inverse_std))
+            # Fails on another number of columns, where the subtraction might broadcast.
+            mean = operators.npx.reshape_like(mean, columns_last, rhs_begin=-1, name=_COLUMN_CHECK)
+        return swapped(operators.multiply(operators.subtract(columns_last, mean), inverse_std))
 
 
 def _inverse(values: Columns) -> Columns:

@@ -11,27 +11,30 @@ from . import GLUON_2, arrays
 
 
 class Operators:
-    """The few operators whose spelling depends on the array mode."""
+    """MXNet's operators under their NumPy-mode names, in either array mode."""
 
     def __init__(self, backend: Any) -> None:
         self._numpy = mx.util.is_np_array()
-        self._backend = backend
+        self.np, self.npx = (backend.np, backend.npx) if self._numpy else (backend, backend)
+        self.subtract = self.np.subtract if self._numpy else backend.broadcast_sub
+        self.multiply = self.np.multiply if self._numpy else backend.broadcast_mul
+        self.is_graph = mx._deferred_compute.is_deferred_compute() if GLUON_2 else backend is mx.sym
 
-    def halves(self, x: Any) -> Any:
-        return (self._backend.np if self._numpy else self._backend).split(x, 2, axis=-1)
+    def as_state(self, first: Any, second: Any) -> Any:
+        """Return ``first`` as a row, and make the graph list both vectors as auxiliary states.
 
-    def sigmoid(self, x: Any) -> Any:
-        return (self._backend.npx if self._numpy else self._backend).sigmoid(x)
+        An imported graph trains every variable but those. Only a norm's running statistics can
+        be such a state, so the two serve as that in a norm whose output is its shift.
+        """
+        norm = self.npx.batch_norm if self._numpy else self.np.BatchNorm
+        zeros = self.np.zeros_like(first)
+        row = self.np.expand_dims(zeros, axis=0)
+        return norm(row, zeros, first, first, second, fix_gamma=False, use_global_stats=True)
 
-    def swap_with_last(self, x: Any, axis: int) -> Any:
-        if axis == -1:
-            return x
-        return (self._backend.np if self._numpy else self._backend).swapaxes(x, axis, -1)
-
-    def shift_and_scale(self, x: Any, shift: Any, scale: Any) -> Any:
-        if self._numpy:
-            return (x - shift) * scale
-        return self._backend.broadcast_mul(self._backend.broadcast_sub(x, shift), scale)
+    def stop_gradient(self, x: Any) -> Any:
+        if self._numpy and not GLUON_2:  # which has no such operator of its own
+            return mx.sym.stop_gradient(x.as_nd_ndarray()).as_np_ndarray()
+        return self.npx.stop_gradient(x)
 
 
 class PortableBlock(mx.gluon.HybridBlock):

@@ -1,5 +1,6 @@
 import copy
 import itertools
+import re
 import sys
 import tracemalloc
 import typing
@@ -10,9 +11,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mxnet.gluon import nn
-from support import array, export, only_mxnet_1, stack, values
+from support import (
+    all_values,
+    array,
+    changed,
+    export,
+    imported,
+    only_mxnet_1,
+    stack,
+    started,
+    values,
+    verdict,
+)
 
-from gluon_init import Highway, HighwayBias, Standardize, initialize
+from gluon_init import Highway, HighwayBias, Standardize, auto_initialize, initialize
 
 DATA = (np.random.default_rng(0).normal([5, -300, 0], [0.1, 20, 1], (50, 3))).astype("float32")
 EXPECTED = (DATA - DATA.mean(axis=0, dtype=float)) / DATA.std(axis=0, dtype=float)
@@ -144,9 +156,62 @@ def test_use_before_fit(array_mode, hybridize):
     assert net(array(DATA)).shape == (50, 2)
 
 
-def test_an_input_that_would_broadcast_is_refused():
-    with pytest.raises(ValueError, match=r"shape \(50, 1\).*3 columns"):
-        Standardize().fit(DATA)(array(DATA[:, :1]))
+@pytest.mark.parametrize(("fitted", "given"), [(3, 1), (1, 3)])
+@pytest.mark.parametrize("axis", [-1, 1])
+def test_an_input_that_would_broadcast_is_refused(fitted, given, axis, array_mode, tmp_path):
+    net, right, wrong = (
+        stack(Standardize(axis).fit(DATA[:, :fitted])),
+        *(array(DATA[:, :count]) for count in (fitted, given)),
+    )
+    with pytest.raises(ValueError, match=rf"shape \(50, {given}\).*{fitted} columns"):
+        net(wrong)
+    for graph in (imported(net, right, tmp_path), net):
+        with pytest.raises(mx.MXNetError, match="different size"):
+            graph(wrong).asnumpy()
+        assert graph(right).shape == right.shape
+
+
+@pytest.mark.filterwarnings("ignore:Accumulating with float16")
+@pytest.mark.parametrize(("dtype", "decay"), [("float16", 0), ("float32", 0.5), ("float64", 0.5)])
+def test_an_imported_block_is_not_trained(dtype, decay, array_mode, tmp_path):
+    net, batch = stack(Standardize().fit(DATA), nn.LayerNorm()), array(DATA, dtype)
+    net.cast(dtype)
+    net.initialize()
+    expected = net(batch).asnumpy()
+    block = imported(net, batch, tmp_path)
+    np.testing.assert_array_equal(block(batch).asnumpy(), expected)
+    before = all_values(block)
+    trainer = mx.gluon.Trainer(block.collect_params(), "sgd", {"wd": decay, "learning_rate": 0.1})
+    with mx.autograd.record():
+        out = block(batch)
+    out.backward()
+    trainer.step(1)
+    assert {re.split("[._]", name)[-1] for name in changed(block, before)} == {"gamma", "beta"}
+
+
+def test_auto_initialize_and_diagnose_read_an_imported_block(tmp_path):
+    net = started(stack(Standardize().fit(DATA), nn.Dense(32, "relu"), nn.Dense(2)))
+    block = imported(net, array(DATA), tmp_path)
+    before = all_values(block)
+    auto_initialize(block, array(DATA), force_reinit=True, seed=0)
+    assert {re.split("[._]", name)[-1] for name in changed(block, before)} == {"weight", "bias"}
+    assert verdict(block, array(DATA)) == []
+
+
+@pytest.mark.parametrize("shape", [(9, 3, 20), (9, 3, 8, 8), (9, 3, 2, 8, 8)])
+@pytest.mark.parametrize("wrap", [np.asarray, mx.gluon.data.SimpleDataset, lambda x: iter([x])])
+def test_channels_that_come_first_need_an_axis(shape, wrap):
+    noise = np.random.default_rng(0).standard_normal(shape)
+    data = (noise.T * [[1], [10], [100]]).T
+    with pytest.raises(ValueError, match=r"Standardize\(axis=1\)"):
+        Standardize().fit(wrap(data))
+    assert Standardize(axis=-1).fit(wrap(data)).mean.shape == shape[-1:]
+
+
+@pytest.mark.parametrize("shape", [(9, 20, 3), (9, 4, 30), (9, 8, 8, 3), (9, 8, 8)])
+def test_columns_that_come_last_need_none(shape):
+    data = np.random.default_rng(0).standard_normal(shape) + np.arange(shape[-1])
+    np.testing.assert_allclose(values(Standardize().fit(data).mean), range(shape[-1]), atol=0.6)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +221,7 @@ def test_an_input_that_would_broadcast_is_refused():
         ([DATA, np.array([[0, 0, -np.inf]])], "-inf in column 2"),
         ([[1, 2, 3]], "1 rows"),
         ([], "0 rows"),
-        ([DATA, np.zeros((5, 2))], "2 columns after one with 3"),
+        ([DATA, np.zeros((5, 2))], r"\(5, 2\) after one of shape \(50, 3\)"),
         ([DATA[:3], np.zeros(3), np.ones(3)], r"shape \(3,\) after one of shape \(3, 3\)"),
         ([DATA[:3], np.arange(3)], "pair of arrays"),
         ([DATA, np.eye(3)[np.arange(50) % 3]], "pair of arrays"),
