@@ -1,9 +1,10 @@
 """What ``initialize`` costs on many small layers, beside ``net.initialize`` and with many rules."""
 
 from functools import partial
+from unittest.mock import patch
 
 import mxnet as mx
-from mxnet.gluon import nn
+from mxnet.gluon import Block, ParameterDict, nn
 
 from gluon_init import FanIn, TruncNorm, initialize
 
@@ -11,7 +12,20 @@ from .harness import interleaved_medians, print_table, seconds
 
 WIDTH = 16
 
+
+def without_the_hook(net):
+    """Gluon's call, with its methods as they are until gluon_init is imported."""
+    block = {
+        "collect_params": Block.collect_params.__wrapped__,
+        "params": property(Block.params.fget.__wrapped__),
+    }
+    params = {name: getattr(ParameterDict, name).__wrapped__ for name in ("update", "initialize")}
+    with patch.multiple(Block, **block), patch.multiple(ParameterDict, **params):
+        net.initialize(mx.init.Normal())
+
+
 STARTS = {
+    "`net.initialize(mx.init.Normal())`, without gluon_init": without_the_hook,
     "`net.initialize(mx.init.Normal())`": lambda net: net.initialize(mx.init.Normal()),
     "`net.initialize(TruncNorm())`": lambda net: net.initialize(TruncNorm()),
     "`net.initialize(FanIn())`": lambda net: net.initialize(FanIn()),

@@ -20,6 +20,8 @@ from ._initializers.recurrent import Recurrent
 from ._initializers.trunc_norm import TruncNorm
 from ._initializers.variance_scaling import VarianceScaling
 from ._layer_info import LayerInfo
+from ._mx import hook as _hook
+from ._planning import gluon_calls as _gluon_calls
 from ._planning.calls import initialize, plan
 from ._planning.plan import Plan, PlanEntry
 
@@ -53,3 +55,5 @@ __all__ = [
     "plan",
     "variance",
 ]
+
+_hook.install(_gluon_calls.handle)

@@ -42,7 +42,7 @@ def nlp():
         pytest.skip("gluonnlp does not import on MXNet 2")
     import gluonnlp
 
-    from gluon_init._initializers.base import register
+    from gluon_init._initializers.registry import register
 
     register(gluon_init.HighwayBias)
     register(gluon_init.TruncNorm)

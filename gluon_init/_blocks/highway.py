@@ -6,7 +6,7 @@ import mxnet as mx
 from mxnet.gluon import nn
 
 from .. import _checks
-from .._initializers.base import resolve
+from .._initializers.registry import resolve
 from .._mx.hybrid import Operators, PortableBlock, name_scope
 
 _ACTIVATIONS = ("relu", "tanh", "sigmoid", "softrelu", "softsign")

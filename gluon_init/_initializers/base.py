@@ -4,43 +4,22 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import difflib
-import functools
 import json
-import warnings
-from typing import Any, Callable, ClassVar, Optional, Sequence, Tuple, TypeVar, cast
+from typing import Any, ClassVar, Optional, Sequence, Tuple
 
 import mxnet as mx
 from numpy.typing import DTypeLike
 
-from .._layer_info import WEIGHT_ROLES, LayerInfo
+from .._layer_info import WEIGHT_ROLES, Geometry, LayerInfo
 from .._mx import arrays, modes, streams
 from .._mx.protocols import Array, Initializer, Shape, Tensor
 from .._sampling import distributions, independent
 from .._sampling.distributions import Distribution
 from .._warnings import warn
-from . import conventions
-
-Class = TypeVar("Class", bound="type[BaseInitializer]")
-Constructor = TypeVar("Constructor", bound=Callable[..., None])
+from . import conventions, mistakes
 
 _FLOATS = ("float16", "float32", "float64")
 _FLOAT32_IN_NUMPY_MODE = (mx.init.Uniform, mx.init.Normal, mx.init.Xavier)
-# Spellings of our arguments in other libraries, too unlike ours for difflib.
-_SYNONYMS = {
-    "a": "lower",
-    "b": "upper",
-    "factor_type": "mode",
-    "loc": "mean",
-    "magnitude": "scale",
-    "mu": "mean",
-    "nonlinearity": "gain",
-    "p": "fan_in",
-    "rnd_type": "distribution",
-    "scale": "stdev",
-    "sigma": "stdev",
-}
-_LEAST_LIKENESS = 0.5  # of a mistyped keyword to the one that is suggested
 
 
 class KeyedName(mx.init.InitDesc):
@@ -68,21 +47,23 @@ class BaseInitializer(mx.init.Initializer):
             self._layer = LayerInfo(**fields)
         super().__init__(**kwargs)
         for keyword, value in kwargs.items():
-            warn(f"{type(self).__name__} ignores {keyword}={value!r}. {self._advice(keyword)}")
+            warn(f"{type(self).__name__} ignores {keyword}={value!r}. It takes {self._arguments}.")
 
-    def _advice(self, keyword: str) -> str:
-        """What to do in place of passing an unknown keyword."""
-        close = difflib.get_close_matches(keyword.lower(), self._arguments, 1, _LEAST_LIKENESS)
-        meant = [name for name in (_SYNONYMS.get(keyword), *close) if name in self._arguments]
-        return f"Did you mean {meant[0]}=?" if meant else f"It takes {self._arguments}."
+    def _advice(self, keyword: str) -> str | None:
+        """What to write in place of an unknown keyword, if it shows what was meant."""
+        meant = mistakes.nearest_argument(keyword, self._arguments)
+        return meant and f"Did you mean {meant}=?"
+
+    def _likely_meant(self) -> str | None:
+        """The argument for which the value of the first one was probably meant, if another."""
+        return None
 
     def for_layer(self, layer: LayerInfo) -> Optional[mx.init.Initializer]:
         """Return the initializer that fills one parameter of a layer, or None to leave it.
 
-        :func:`gluon_init.initialize` calls this method on any initializer that has it, yours
-        too. It calls it once to plan, when the fans may still be None because a shape is
-        deferred, and again just before it fills the parameter. So whether the result is None
-        must not depend on the fans.
+        It is called once to plan, when the fans may still be None because a shape is deferred,
+        and again just before the parameter is filled. So whether the result is None must not
+        depend on the fans. :func:`gluon_init.initialize` calls it on any initializer that has it.
 
         Parameters
         ----------
@@ -103,6 +84,14 @@ class BaseInitializer(mx.init.Initializer):
 
     def _sets(self, layer: LayerInfo) -> bool:
         return layer.role in WEIGHT_ROLES
+
+    def _layer_of(self, shape: Shape | None) -> LayerInfo:
+        """Without a layer, an array is read as (outputs, inputs, kernel...) with one bias."""
+        if self._layer:
+            return self._layer
+        geometry = Geometry("other")
+        fans = geometry.fans(shape) if shape and len(shape) > 1 else None
+        return geometry.layer_info("weight", fans, fans[0] if fans else None, biases=1)
 
     @property
     def _kwargs(self) -> dict[str, object]:
@@ -146,34 +135,19 @@ class BaseInitializer(mx.init.Initializer):
         if name.global_init is None:
             name.global_init = self
         own = name.attrs.get("__init__") or None
-        if self._is_same(own):
-            # Gluon hands a block's initializer back to it for a parameter that has none.
-            self._dispatch(name, arr, None, None)
-        else:
-            self._dispatch(name, arr, own, own or conventions.conventional_initializer(name))
-        self._verbose_print(name, own or self, arr)
-
-    def _is_same(self, other: object) -> bool:
-        if isinstance(other, (str, dict)):
-            return bool(mx.init.create(other) == self)
-        return other is self
-
-    def _dispatch(
-        self,
-        name: mx.init.InitDesc,
-        arr: Tensor,
-        own: Initializer | str | None,
-        claimant: Initializer | str | None,
-    ) -> None:
-        """``claimant`` is the parameter's own initializer, or else the one its name calls for."""
-        if self._layer or (conventions.is_bias(name) and self._takes_bias(name, own)):
+        claimant = own or conventions.conventional_initializer(name)
+        if own and mx.init.create(own) == self:
+            # Gluon hands the default back to itself for a parameter that has no initializer.
+            own = claimant = None
+        if self._layer or (conventions.is_bias(name) and self._takes_bias(own)):
             self._init_weight(name, arr)
         elif claimant:
             init_with(mx.init.create(claimant), name, arr)
         else:
             self._init_unclaimed(name, arr)
+        self._verbose_print(name, own or self, arr)
 
-    def _takes_bias(self, name: str, own: Initializer | str | None) -> bool:
+    def _takes_bias(self, own: Initializer | str | None) -> bool:
         """Whether, given to a whole block, this sets a bias whose own initializer is ``own``."""
         return False
 
@@ -189,7 +163,7 @@ class BaseInitializer(mx.init.Initializer):
         self._check(name, shape, arr.dtype)
         if 0 in shape:
             return
-        key = key_for(name) if self._is_random() else ()
+        key = (getattr(name, "key", None) or streams.draw_key()) if self._is_random() else ()
         with arrays.overwriting(arr, getattr(name, "is_unused", False)) as out:
             self._fill(out, key)
 
@@ -234,82 +208,15 @@ class BaseInitializer(mx.init.Initializer):
 
 def init_with(initializer: mx.init.Initializer, name: str, arr: Tensor) -> None:
     """Have another initializer fill the array, whatever the name."""
-    if type(initializer) is mx.init.Zero:
-        arrays.fill_constant(arr, 0.0)  # half of a net's parameters, so worth a short cut
-    elif isinstance(initializer, _FLOAT32_IN_NUMPY_MODE):
+    if isinstance(initializer, _FLOAT32_IN_NUMPY_MODE):
         modes.draw_in_any_dtype(initializer._init_weight, name, arr)
     else:
         initializer._init_weight(name, arr)
 
 
-def key_for(name: str) -> Sequence[int]:
-    return getattr(name, "key", None) or streams.draw_key()
-
-
 def is_default_bias(own: Initializer | str | None) -> bool:
     """Whether a bias has no initializer but Gluon's default, which MXNet 2 also spells "zero"."""
     return own is None or (isinstance(own, str) and own.lower() in ("zeros", "zero"))
-
-
-def often_mistaken_for(
-    meant: str, looks_like_it: Callable[[float], bool]
-) -> Callable[[Constructor], Constructor]:
-    """Make a constructor warn if its one unnamed number was probably meant as another argument."""
-
-    def decorate(constructor: Constructor) -> Constructor:
-        @functools.wraps(constructor)
-        def checked(self: BaseInitializer, *args: object, **kwargs: object) -> None:
-            constructor(self, *args, **kwargs)
-            # A subclass has arguments of its own, which its user wrote in place of these.
-            if len(args) != 1 or meant in kwargs or type(self).__init__ is not checked:
-                return
-            scheme, first = type(self).__name__, self._arguments[0]
-            if looks_like_it(value := getattr(self, first)):
-                warn(
-                    f"{scheme}({value:g}) sets {first}, not {meant}. Write "
-                    f"{scheme}({meant}={value:g}), or {scheme}({first}={value:g}) if you mean that."
-                )
-
-        return cast(Constructor, checked)
-
-    return decorate
-
-
-def register(cls: Class) -> Class:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # gluonnlp may hold the plain alias already
-        mx.init.alias(*cls._aliases)(cls)
-    return cls
-
-
-def resolve(argument: str, value: object) -> Initializer:
-    """Turn an initializer, an alias or a ``dumps()`` string into an initializer."""
-    if isinstance(value, (mx.init.Mixed, mx.init.Load)):
-        raise TypeError(
-            f"{argument} is a {type(value).__name__}, which Gluon cannot use. Pass rules= to "
-            "gluon_init.initialize to choose by name, or call load_parameters to load values."
-        )
-    if not isinstance(value, (mx.init.Initializer, str, dict)):
-        raise TypeError(
-            f"{argument} is {value!r}. Pass an alias such as 'fanin', or an instance such as "
-            "FanIn()."
-        )
-    try:
-        return cast(Initializer, mx.init.create(value))
-    except AssertionError:
-        unknown = f"{argument} is {value!r}, which is no registered initializer."
-        raise ValueError(f"{unknown} {_alias_advice(str(value).lower())}") from None
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"{argument} is {value!r}, which does not make an initializer: {error}. "
-            "Pass an instance."
-        ) from None
-
-
-def _alias_advice(alias: str) -> str:
-    aliases = mx.registry.get_registry(mx.init.Initializer)
-    nearest = difflib.get_close_matches(alias, aliases, cutoff=0)
-    return f"The nearest aliases are {', '.join(map(repr, nearest))}."
 
 
 def describe(initializer: mx.init.Initializer) -> str:

@@ -10,11 +10,8 @@ import numpy as np
 
 from .._layer_info import WEIGHT_ROLES, LayerInfo
 from .._mx.protocols import Array, Shape
-from .._warnings import warn
 from .base import BaseInitializer
 from .fan_in import FanIn
-
-_PLAIN_LAYER = LayerInfo("other", "weight", assumed=True)
 
 
 class Centred(BaseInitializer):
@@ -28,29 +25,18 @@ class Centred(BaseInitializer):
 
     @property
     def _layout(self) -> LayerInfo:
-        return self._layer or _PLAIN_LAYER
+        return self._layer_of(None)
 
     def _channels(self, shape: Shape) -> tuple[int, int]:
         """The lengths of the weight's output axis and input axis."""
         return shape[self._layout.out_axis], shape[self._layout.in_axis]
 
     def _check_shape(self, name: str, shape: Shape) -> None:
-        scheme = type(self).__name__
         if len(shape) < 2:
             raise ValueError(
-                f"{scheme} needs a matrix or a kernel, but '{name}' has shape {shape}. Give "
-                "that parameter another initializer."
+                f"{type(self).__name__} needs a matrix or a kernel, but '{name}' has shape "
+                f"{shape}. Give that parameter another initializer."
             )
-        if len(shape) > 2 and not self._layer and self._needs_layer(shape):
-            warn(
-                f"{scheme} cannot tell from a weight whether its convolution is grouped, "
-                "transposed or channel-last, and takes it for a plain one. Use "
-                f"gluon_init.initialize(net, {self!r}), which reads that from the layer."
-            )
-
-    def _needs_layer(self, shape: Shape) -> bool:
-        """Groups show as a long first axis, and a channel-last layout as a long last one."""
-        return shape[1] < max(shape)
 
     def _std(self, shape: Shape | None) -> float | None:
         if shape is None or len(shape) < 2:

@@ -8,9 +8,9 @@ import numpy as np
 from .._mx.protocols import Array, Shape
 from .._sampling.distributions import Distribution
 from .._sampling.orthogonal import fill_orthogonal
-from . import gains
-from .base import register
+from . import gains, mistakes
 from .centred import Centred
+from .registry import register
 
 
 @register
@@ -38,13 +38,6 @@ class DeltaOrthogonal(Centred):
     ValueError
         If it is given a vector, or if the dtype cannot hold the values.
 
-    Warns
-    -----
-    UserWarning
-        If it has only the array to go by, and a grouped or channel-last convolution could have
-        a weight of that shape. It then assumes a plain one. :func:`gluon_init.initialize` reads
-        the groups and the layout from the layer.
-
     Notes
     -----
     The centre of a kernel of size k is at index (k − 1) // 2. A convolution with a stride, or
@@ -62,7 +55,7 @@ class DeltaOrthogonal(Centred):
     --------
     >>> layer = nn.Conv2D(16, 3, padding=1, groups=2)
     >>> layer.weight.shape = (16, 4, 3, 3)  # for 8 input channels
-    >>> plan = gluon_init.initialize(layer, DeltaOrthogonal())
+    >>> layer.initialize(DeltaOrthogonal())
     >>> weight = layer.weight.data().asnumpy()
     >>> round(float((weight[:, :, 1, 1] ** 2).sum())), bool(weight[:, :, 0].any())
     (8, False)
@@ -71,6 +64,7 @@ class DeltaOrthogonal(Centred):
     _aliases = ("deltaorthogonal", "delta_orthogonal")
     _arguments = ("gain",)
 
+    @mistakes.checked
     def __init__(self, gain: Union[float, str, mx.gluon.Block] = 1.0, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.gain = gains.parse(gain)

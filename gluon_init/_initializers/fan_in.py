@@ -8,8 +8,9 @@ import mxnet as mx
 from .. import _checks
 from .._layer_info import BIAS_ROLES, LayerInfo
 from .._mx.protocols import Initializer, Shape
-from . import gains
-from .base import is_default_bias, register
+from . import gains, mistakes
+from .base import is_default_bias
+from .registry import register
 from .scaled import Scaled
 
 
@@ -19,10 +20,8 @@ class FanIn(Scaled):
 
     If the inputs have mean 0 and variance 1, the unit's weighted sum then has variance gain².
 
-    The bias is the rule's (p + 1)th weight, but a vector does not show p. So biases are drawn
-    only when ``fan_in`` is given, or through :func:`gluon_init.initialize`, which reads p from
-    each layer. Otherwise they stay as Gluon sets them. Nor does a shape tell a Dense weight from
-    an embedding or a transposed convolution, whose p only that function finds.
+    The bias is the rule's (p + 1)th weight, and is drawn like the others. p is read from the
+    layer. It is 1 for an embedding, whose values therefore have σ = gain.
 
     Aliases: ``"fanin"``, ``"fan_in"``.
 
@@ -41,7 +40,8 @@ class FanIn(Scaled):
         ``"normal"``, ``"truncnorm"``, ``"uniform"`` or ``"orthogonal"``. Each has exactly σ per
         entry; for the normal that is truncated at ±2 deviations, that is *after* truncation.
     fan_in
-        p. By default, the product of the array's shape after its first axis.
+        p, in place of the layer's. An array that has no layer, such as a bare ``Parameter``'s,
+        otherwise takes the product of its shape after the first axis, and its bias stays 0.
     count_bias
         If false, σ = gain·p^(-1/2), which is LeCun's rule.
 
@@ -84,6 +84,7 @@ class FanIn(Scaled):
     _aliases = ("fanin", "fan_in")
     _arguments = ("gain", "distribution", "fan_in", "count_bias")
 
+    @mistakes.checked
     def __init__(
         self,
         gain: Union[float, str, mx.gluon.Block] = 1.0,
@@ -98,7 +99,7 @@ class FanIn(Scaled):
         self.fan_in = None if fan_in is None else _checks.integer("fan_in", fan_in, at_least=1)
         self.count_bias = _checks.flag("count_bias", count_bias)
 
-    def _advice(self, keyword: str) -> str:
+    def _advice(self, keyword: str) -> str | None:
         if keyword in ("mode", "factor_type"):
             return "For another fan, use VarianceScaling(mode='fan_out') or mode='fan_avg'."
         return super()._advice(keyword)
@@ -108,7 +109,7 @@ class FanIn(Scaled):
             return layer.biases > 0 or self.fan_in is not None
         return super()._sets(layer)
 
-    def _takes_bias(self, name: str, own: Initializer | str | None) -> bool:
+    def _takes_bias(self, own: Initializer | str | None) -> bool:
         return self.fan_in is not None and is_default_bias(own)
 
     def _check_shape(self, name: str, shape: Shape) -> None:
@@ -117,19 +118,12 @@ class FanIn(Scaled):
         if len(shape) < 2 and self.fan_in is None and not layer_will_tell:
             raise ValueError(
                 f"FanIn cannot read a fan-in from '{name}', of shape {shape}. Pass "
-                "FanIn(fan_in=p), or give that parameter another initializer. For a layer's "
-                "bias, gluon_init.initialize(net) finds p."
+                "FanIn(fan_in=p), or give that parameter another initializer."
             )
 
     def _std(self, shape: Shape | None) -> float | None:
-        if self.fan_in:
-            return self._std_for(self.fan_in, biases=1)
-        if layer := self._layer:
-            return self._std_for(layer.inputs, layer.biases) if layer.inputs else None
-        if shape is None or len(shape) < 2:
+        layer = self._layer_of(shape)
+        inputs, biases = (self.fan_in, 1) if self.fan_in else (layer.inputs, layer.biases)
+        if not inputs:
             return None
-        return self._std_for(math.prod(shape[1:]), biases=1)
-
-    def _std_for(self, inputs: float, biases: int) -> float:
-        terms = inputs + biases if self.count_bias else inputs
-        return self.gain / math.sqrt(terms)
+        return self.gain / math.sqrt(inputs + biases if self.count_bias else inputs)

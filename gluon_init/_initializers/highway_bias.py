@@ -11,15 +11,9 @@ from .._layer_info import BIAS_ROLES, WEIGHT_ROLES, LayerInfo
 from .._mx.protocols import Array, Initializer, Shape, Tensor
 from .._sampling.distributions import Distribution
 from .._warnings import warn
-from . import conventions
-from .base import (
-    BaseInitializer,
-    init_with,
-    is_default_bias,
-    often_mistaken_for,
-    register,
-    resolve,
-)
+from . import conventions, mistakes
+from .base import BaseInitializer, init_with, is_default_bias
+from .registry import register, resolve
 
 
 @register
@@ -32,13 +26,10 @@ class HighwayBias(BaseInitializer):
     starts it near the identity. The gate opens the *transform* path; a library that gates the
     carry path, such as AllenNLP, has the opposite sign.
 
-    Given to ``block.initialize``, this sets every bias that has no initializer but the default.
-    A layer's own initializer wins, with a warning if that is a highway bias with other values.
-    So in a net that has other layers too, pass this as the highway layers' ``bias_initializer``.
-
-    :func:`gluon_init.initialize` sees the layers. If some were built with a highway bias, it gives
-    this to those and to layers with twice as many outputs as inputs. If none was, it gives this to
-    every default bias. Either way, it warns of any such layer that is unlike the rest.
+    Given to a whole net in which some layers were built with a highway bias, as those of
+    :class:`Highway` are, it goes to them and to layers with twice as many outputs as inputs. If
+    none was, it goes to every default bias. Either way, any such layer that is unlike the rest is
+    named in a warning. A layer that was built with other highway values keeps them, with a warning.
 
     Parameters
     ----------
@@ -74,7 +65,7 @@ class HighwayBias(BaseInitializer):
     _aliases = ("highwaybias", "highway_bias")
     _arguments = ("nonlinear_transform_bias", "transform_gate_bias", "weight_initializer")
 
-    @often_mistaken_for("transform_gate_bias", lambda bias: bias < 0)
+    @mistakes.checked
     def __init__(
         self,
         nonlinear_transform_bias: float = 0.0,
@@ -122,10 +113,13 @@ class HighwayBias(BaseInitializer):
             return self.weight_initializer.for_layer(layer)
         return self.weight_initializer
 
+    def _likely_meant(self) -> str | None:
+        return "transform_gate_bias" if self.nonlinear_transform_bias < 0 else None
+
     def _std(self, shape: Shape | None) -> float:
         return 0.0
 
-    def _takes_bias(self, name: str, own: Initializer | str | None) -> bool:
+    def _takes_bias(self, own: Initializer | str | None) -> bool:
         if is_default_bias(own) or (isinstance(own, str) and own.lower() in self._aliases):
             return True
         theirs = highway_values(mx.init.create(own))

@@ -11,9 +11,10 @@ from .._layer_info import BIAS_ROLES, GATES, WEIGHT_ROLES, LayerInfo
 from .._mx.protocols import Array, Shape
 from .._sampling.distributions import Distribution
 from .._sampling.orthogonal import fill_orthogonal
-from .base import register
+from . import mistakes
 from .centred import Centred
 from .fan_in import FanIn
+from .registry import register
 
 
 @register
@@ -44,12 +45,6 @@ class LooksLinear(Centred):
         If a side that is mirrored has an odd number of units, or if a convolution has groups,
         which would separate a unit from its mirror image.
 
-    Warns
-    -----
-    UserWarning
-        If it has only the array to go by, and that could belong to a convolution that is not a
-        plain one. :func:`gluon_init.initialize` reads the kind and the layout from the layer.
-
     Notes
     -----
     W has singular values of 1. The values can differ in their last digits with the number of
@@ -75,6 +70,7 @@ class LooksLinear(Centred):
     _aliases: ClassVar[Tuple[str, ...]] = ("lookslinear", "looks_linear")
     _arguments: ClassVar[Tuple[str, ...]] = ("first", "last")
 
+    @mistakes.checked
     def __init__(self, first: bool = False, last: bool = False, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.first = _checks.flag("first", first)
@@ -105,10 +101,6 @@ class LooksLinear(Centred):
                     f"LooksLinear cannot pair up the {count} {side} of '{name}'. Use an even "
                     f"number, or give a stack's {argument} layer LooksLinear({argument}=True)."
                 )
-
-    def _needs_layer(self, shape: Shape) -> bool:
-        # A transposed convolution has its inputs and outputs the other way round.
-        return self.first != self.last or super()._needs_layer(shape)
 
     def _shape_of_w(self, outputs: int, inputs: int) -> tuple[int, int]:
         return outputs if self.last else outputs // 2, inputs if self.first else inputs // 2

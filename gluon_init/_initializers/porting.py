@@ -6,13 +6,13 @@ import math
 from typing import Optional, Sequence
 
 import mxnet as mx
-from numpy.typing import DTypeLike
 
 from .._layer_info import BIAS_ROLES, WEIGHT_ROLES, LayerInfo
 from .._mx.protocols import Array, Shape
 from .._sampling.distributions import Distribution
 from .._sampling.orthogonal import fill_orthogonal
-from .base import BaseInitializer, register
+from .base import BaseInitializer
+from .registry import register
 
 _KERAS_EMBEDDING_BOUND = 0.05
 
@@ -28,19 +28,12 @@ class _Ported(BaseInitializer):
             return {"scale": mx.init.One(), "shift": mx.init.Zero()}.get(layer.role)
         return super().for_layer(layer)
 
-    def _check(self, name: str, shape: Shape | None, dtype: DTypeLike) -> None:
-        alias = self._aliases[0]
-        if self._layer is None:
+    def _check_shape(self, name: str, shape: Shape) -> None:
+        if self._layer_of(None).role in WEIGHT_ROLES and len(shape) < 2:
             raise ValueError(
-                f"{alias!r} cannot fill '{name}' without knowing it as a layer's weight or bias. "
-                f"Use gluon_init.initialize(net, {alias!r}), which reads the layers."
+                f"{self._aliases[0]!r} has no counterpart for '{name}', of shape {shape}. Give "
+                "that parameter another initializer."
             )
-        if self._layer.role in WEIGHT_ROLES and shape is not None and len(shape) < 2:
-            raise ValueError(
-                f"{alias!r} has no counterpart for '{name}', of shape {shape}. Add a rule that "
-                "gives it an initializer."
-            )
-        super()._check(name, shape, dtype)
 
     def _std(self, shape: Shape | None) -> float | None:
         values = self._distribution(shape)
@@ -52,8 +45,6 @@ class _Ported(BaseInitializer):
 @register
 class PyTorch(_Ported):
     """Give each layer the distribution that its counterpart in ``torch.nn`` has by default.
-
-    Use it through :func:`gluon_init.initialize`, which reads the layers.
 
     ============================ ===================================================
     Layer                        Weights and biases
@@ -70,7 +61,7 @@ class PyTorch(_Ported):
     Raises
     ------
     ValueError
-        If it is given to Gluon's own ``block.initialize``, or to a vector that is no bias.
+        If it is given a vector that is no bias.
 
     Notes
     -----
@@ -81,7 +72,7 @@ class PyTorch(_Ported):
     Examples
     --------
     >>> layer = nn.Dense(500, in_units=100)
-    >>> plan = gluon_init.initialize(layer, "pytorch")
+    >>> layer.initialize("pytorch")
     >>> round(float(layer.weight.data().asnumpy().max()), 2)
     0.1
     """
@@ -92,10 +83,10 @@ class PyTorch(_Ported):
         return super()._sets(layer) or (layer.role in BIAS_ROLES and layer.biases > 0)
 
     def _distribution(self, shape: Shape | None) -> Distribution | None:
-        layer = self._layer
-        if layer and layer.kind == "embedding":
+        layer = self._layer_of(shape)
+        if layer.kind == "embedding":
             return Distribution(0, 1)
-        if not (layer and layer.fan_in and layer.fan_out):
+        if not (layer.fan_in and layer.fan_out):
             return None
         if layer.gates:
             return _uniform((layer.fan_out / len(layer.gates)) ** -0.5)
@@ -108,8 +99,8 @@ class PyTorch(_Ported):
 class Keras(_Ported):
     """Give each layer the distribution that its counterpart in ``keras.layers`` has by default.
 
-    Use it through :func:`gluon_init.initialize`, which reads the layers. Glorot's uniform
-    distribution lies within ±√(6 / n), where n is the sum of the two fans as Keras counts them.
+    Glorot's uniform distribution lies within ±√(6 / n), where n is the sum of the two fans as
+    Keras counts them.
 
     ============================ =================================================================
     Layer                        Weights
@@ -131,7 +122,7 @@ class Keras(_Ported):
     Raises
     ------
     ValueError
-        If it is given to Gluon's own ``block.initialize``, or to a vector that is no bias.
+        If it is given a vector that is no bias.
 
     Notes
     -----
@@ -143,7 +134,7 @@ class Keras(_Ported):
     Examples
     --------
     >>> layer = nn.Dense(500, in_units=100)
-    >>> plan = gluon_init.initialize(layer, "keras")
+    >>> layer.initialize("keras")
     >>> round(float(layer.weight.data().asnumpy().max()), 2)
     0.1
     """
@@ -159,10 +150,10 @@ class Keras(_Ported):
         return mx.init.LSTMBias(1.0) if holds_forget_bias else mx.init.Zero()
 
     def _distribution(self, shape: Shape | None) -> Distribution | None:
-        layer = self._layer
-        if layer and layer.kind == "embedding":
+        layer = self._layer_of(shape)
+        if layer.kind == "embedding":
             return _uniform(_KERAS_EMBEDDING_BOUND)
-        if layer is None or shape is None or len(shape) < 2:
+        if shape is None or len(shape) < 2:
             return None
         if layer.role == "state_weight":
             return Distribution(0, max(shape[0], math.prod(shape[1:])) ** -0.5)

@@ -8,18 +8,18 @@ import numpy as np
 
 from .. import _checks
 from .._layer_info import BIAS_ROLES, GATES, LayerInfo
-from .._mx.protocols import Array, Initializer, Shape, Tensor
+from .._mx.protocols import Array, Shape, Tensor
 from .._sampling.distributions import Distribution
 from .._sampling.independent import generator
-from .._warnings import warn
-from .base import BaseInitializer, is_default_bias, register
+from . import mistakes
+from .base import BaseInitializer
 from .delta_orthogonal import DeltaOrthogonal
+from .registry import register
 from .variance_scaling import VarianceScaling
 
 # The gate that keeps the old state when it is open. An LSTM has the first, a GRU the second.
 _KEEPING_GATES = ("forget", "update")
 _KEEPING_BIAS = 1.0
-_USE_INITIALIZE = "Use gluon_init.initialize(net, Recurrent()), which reads them from the layer."
 
 
 @register
@@ -32,8 +32,8 @@ class Recurrent(BaseInitializer):
     - An LSTM's forget gate, and a GRU's update gate, has two biases that total exactly 1, so
       that it starts by keeping most of the state. All other biases are 0.
 
-    Use it through :func:`gluon_init.initialize`, which tells it each layer's gates. The weights
-    of a net's other layers get σ = p^(-1/2) too, and their biases stay as Gluon sets them.
+    The weights of a net's other layers get σ = p^(-1/2) too, and their biases stay as Gluon sets
+    them.
 
     Alias: ``"recurrent"``.
 
@@ -48,14 +48,7 @@ class Recurrent(BaseInitializer):
     Raises
     ------
     ValueError
-        If it has only the array to go by, and that is a vector, or a state matrix whose shape
-        does not show the gates.
-
-    Warns
-    -----
-    UserWarning
-        If it is given to Gluon's own ``block.initialize``. A bias vector does not show its
-        gates, so there only the weights are set.
+        If it is given a vector that is not the bias of one of Gluon's recurrent layers or cells.
 
     Notes
     -----
@@ -78,7 +71,7 @@ class Recurrent(BaseInitializer):
     An LSTM's gates are in the order input, forget, cell, output.
 
     >>> cell = mx.gluon.rnn.LSTMCell(2, input_size=5)
-    >>> plan = gluon_init.initialize(cell, Recurrent())
+    >>> cell.initialize(Recurrent())
     >>> cell.i2h_bias.data().asnumpy().tolist()
     [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0]
     """
@@ -86,6 +79,7 @@ class Recurrent(BaseInitializer):
     _aliases = ("recurrent",)
     _arguments = ("memory",)
 
+    @mistakes.checked
     def __init__(self, memory: Optional[int] = None, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.memory = None if memory is None else _checks.integer("memory", memory, at_least=2)
@@ -127,14 +121,12 @@ class Recurrent(BaseInitializer):
 
     # Without a layer, the name and the shape have to do.
 
-    def _takes_bias(self, name: str, own: Initializer | str | None) -> bool:
-        if name.endswith("i2h_bias") and is_default_bias(own):
-            warn(f"Recurrent cannot see the gates in a bias, and leaves it at 0. {_USE_INITIALIZE}")
-        return False
-
     def _check_shape(self, name: str, shape: Shape) -> None:
         if not self._layer and len(shape) < 2:
-            raise ValueError(f"Recurrent cannot see the gates in '{name}'. {_USE_INITIALIZE}")
+            raise ValueError(
+                f"Recurrent cannot fill '{name}', of shape {shape}, which is not the bias of a "
+                "recurrent layer or cell. Give it another initializer, such as mx.init.LSTMBias()."
+            )
 
     def _init_weight(self, name: str, arr: Tensor) -> None:
         if self._layer:
@@ -145,11 +137,9 @@ class Recurrent(BaseInitializer):
 
 
 def _for_bare_weight(name: str, shape: Shape) -> mx.init.Initializer:
-    if name.endswith("h2r_weight"):
-        return DeltaOrthogonal()
-    if not name.endswith("h2h_weight"):
+    if not name.endswith(("h2h_weight", "h2r_weight")):
         return VarianceScaling()
     for kind, gates in GATES.items():
-        if shape[0] == len(gates) * shape[1]:
+        if name.endswith("h2h_weight") and shape[0] == len(gates) * shape[1]:
             return DeltaOrthogonal().for_layer(LayerInfo(kind, "state_weight", gates=gates))
-    raise ValueError(f"Recurrent cannot see the gates in '{name}'. {_USE_INITIALIZE}")
+    return DeltaOrthogonal()

@@ -5,7 +5,9 @@ from typing import Sequence
 from .. import _checks
 from .._mx.protocols import Array, Shape, Tensor
 from .._sampling.distributions import Distribution, truncated_std
-from .base import BaseInitializer, often_mistaken_for, register
+from . import mistakes
+from .base import BaseInitializer
+from .registry import register
 
 
 @register
@@ -51,7 +53,7 @@ class TruncNorm(BaseInitializer):
     _aliases = ("truncnorm", "trunc_norm")
     _arguments = ("mean", "stdev", "lower", "upper", "exact_std")
 
-    @often_mistaken_for("stdev", lambda mean: mean > 0)
+    @mistakes.checked
     def __init__(
         self,
         mean: float = 0,
@@ -73,6 +75,9 @@ class TruncNorm(BaseInitializer):
                 f"lower={self.lower} and upper={self.upper} do not enclose the mean. They count "
                 "standard deviations from it, as in lower=-2, upper=2."
             )
+
+    def _likely_meant(self) -> str | None:
+        return "stdev" if self.mean > 0 else None
 
     def _init_unclaimed(self, name: str, arr: Tensor) -> None:
         self._init_weight(name, arr)  # biases too, as MXNet's own Normal does

@@ -6,10 +6,10 @@ from typing import Any
 import mxnet as mx
 
 from .. import _checks
-from .._layer_info import Geometry
 from .._mx.protocols import Shape
-from .._warnings import warn
-from .base import register
+from . import mistakes
+from .base import BaseInitializer
+from .registry import register
 from .scaled import Scaled
 
 _MODES = ("fan_in", "fan_out", "fan_avg")
@@ -63,18 +63,13 @@ class VarianceScaling(Scaled):
     ValueError
         If it is given a vector, or if the dtype cannot hold the values.
 
-    Warns
-    -----
-    UserWarning
-        If it needs a convolution's fan-out and has only the array to go by.
-
     Notes
     -----
-    Use it through :func:`gluon_init.initialize`, which reads the fans from the layer. They are
-    then right for grouped, depthwise, transposed and channel-last convolutions. A stride thins
-    out the outputs that an input reaches, so it divides a convolution's fan-out and a transposed
-    convolution's fan-in. An embedding has a fan-in of 1. Given an array alone, this takes its
-    shape for (outputs, inputs, kernel...), with one group and no stride.
+    The fans are read from the layer, so they are right for grouped, depthwise, transposed and
+    channel-last convolutions. A stride thins out the outputs that an input reaches, so it divides
+    a convolution's fan-out and a transposed convolution's fan-in. An embedding has a fan-in of 1.
+    An array that has no layer is read as (outputs, inputs, kernel...), with one group and no
+    stride.
 
     References
     ----------
@@ -89,7 +84,7 @@ class VarianceScaling(Scaled):
 
     >>> layer = nn.Conv2D(512, 5, groups=512)
     >>> layer.weight.shape = (512, 1, 5, 5)
-    >>> plan = gluon_init.initialize(layer, VarianceScaling(mode="fan_out"))
+    >>> layer.initialize(VarianceScaling(mode="fan_out"))
     >>> round(float(layer.weight.data().asnumpy().std()), 2)
     0.2
     """
@@ -97,6 +92,7 @@ class VarianceScaling(Scaled):
     _aliases = ("variancescaling", "variance_scaling")
     _arguments = ("scale", "mode", "distribution")
 
+    @mistakes.checked
     def __init__(
         self,
         scale: float = 1.0,
@@ -114,31 +110,23 @@ class VarianceScaling(Scaled):
                 f"VarianceScaling cannot read fans from '{name}', of shape {shape}. Give that "
                 "parameter another initializer, such as FanIn(fan_in=p)."
             )
-        if len(shape) > 2 and self.mode != "fan_in" and not self._layer:
-            warn(
-                "VarianceScaling cannot read a convolution's groups, stride or layout from its "
-                "weight, so the fan-out is that of a plain convolution. Use "
-                f"gluon_init.initialize(net, {self!r}), which reads them from the layer."
-            )
 
     def _std(self, shape: Shape | None) -> float | None:
-        layer = self._layer
-        if layer and layer.fan_in and layer.fan_out:
-            fan_in, fan_out = layer.fan_in, layer.fan_out
-        elif layer or shape is None or len(shape) < 2:
+        layer = self._layer_of(shape)
+        fan_in, fan_out = layer.fan_in, layer.fan_out
+        if not (fan_in and fan_out):
             return None
-        else:
-            fan_in, fan_out = Geometry("other").fans(shape)
         counts = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
         return math.sqrt(self.scale / counts[self.mode])
 
 
 def _register_named_scheme(alias: str, settings: tuple[float, str, str]) -> None:
-    class NamedScheme(mx.init.Initializer):
+    class NamedScheme(BaseInitializer):
         """MXNet registers only classes. This one makes a plain ``VarianceScaling``."""
 
         def __new__(cls, **changes: Any) -> VarianceScaling:
-            return VarianceScaling(**{**dict(zip(VarianceScaling._arguments, settings)), **changes})
+            arguments = map(changes.pop, VarianceScaling._arguments, settings)
+            return VarianceScaling(*list(arguments), **changes)
 
     if alias not in mx.registry.get_registry(mx.init.Initializer):  # a program may have its own
         mx.init.alias(alias)(NamedScheme)

@@ -7,7 +7,7 @@ from typing import Callable, cast
 
 import mxnet as mx
 
-from . import arrays
+from . import GLUON_2, arrays
 from .protocols import Array, Context, Initializer, Parameter, Tensor
 from .statistic import Statistic
 
@@ -160,7 +160,7 @@ def finish(parameter: Parameter) -> None:
 
 
 def as_contexts(ctx: object) -> list[Context]:
-    current = mx.current_context()
+    current = mx.current_device() if GLUON_2 else mx.current_context()
     contexts = [current] if ctx is None else list(ctx) if isinstance(ctx, (list, tuple)) else [ctx]
     if not contexts or not all(isinstance(one, type(current)) for one in contexts):
         raise TypeError(f"ctx is {ctx!r}. Pass a context such as mx.cpu(), or a list of them.")

@@ -70,7 +70,7 @@ class Parameter(Protocol):
     def initialize(
         self,
         init: Initializer | str | None,
-        ctx: list[Context],
+        ctx: object,
         default_init: Initializer = ...,
         force_reinit: bool = ...,
     ) -> None: ...
@@ -93,4 +93,5 @@ class Block(Protocol):
 
 class Initializer(Protocol):
     def __call__(self, desc: str, arr: Tensor) -> None: ...
+    def set_verbosity(self, verbose: bool) -> Initializer: ...
     def _init_weight(self, name: str, arr: Tensor) -> None: ...

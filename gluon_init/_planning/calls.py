@@ -174,7 +174,8 @@ def initialize(
     seed = None if seed is None else _checks.integer("seed", seed)
     contexts = None if ctx is None else parameters.as_contexts(ctx)
     decision = _decide(net, init, rules, force_reinit)
-    validation.warn_of_untouched(decision.choices, decision.rules)
+    validation.warn_of_missing(decision.choices)
+    validation.warn_of_kept(decision.choices, decision.rules)
     return decision.carry_out(seed, contexts)
 
 

@@ -113,7 +113,7 @@ def _contexts(choices: list[Choice], ctx: list[Context] | None) -> dict[ParamInf
     # A new layer joins the rest of the net, if that is all in one place.
     free = (choice.param.parameter for choice in choices if not choice.param.is_constant)
     places = {tuple(parameters.contexts(p)) for p in free if parameters.has_contexts(p)}
-    shared = list(places.pop()) if len(places) == 1 else [mx.current_context()]
+    shared = list(places.pop()) if len(places) == 1 else parameters.as_contexts(None)
     contexts = {}
     for param in params:
         if not parameters.is_placed(param.parameter):
@@ -169,6 +169,8 @@ class Filler(mx.init.Initializer):
             initializer._init_weight(name, arr)
         else:
             self._call_foreign(initializer, desc, arr)
+        if getattr(self._default, "_verbose", False):
+            self._default._verbose_print(desc, initializer, arrays.classic(arr))
         for follower in self.followers:
             if not follower.awaited():
                 parameters.finish(follower.parameter)

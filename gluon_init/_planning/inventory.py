@@ -9,7 +9,7 @@ from .._graph.nodes import Operation
 from .._graph.operators import Kind
 from .._graph.symbols import SymbolGraph
 from .._initializers import conventions
-from .._initializers.base import resolve
+from .._initializers.registry import resolve
 from .._layer_info import GATES, Geometry, LayerRole
 from .._mx import layers, modes, parameters, structure
 from .._mx.protocols import Block, Parameter
@@ -32,15 +32,21 @@ _UNKNOWN = Geometry("other")
 
 
 def read(net: Block, takes_flat_rnns: bool = False) -> list[ParamInfo]:
-    params: dict[Parameter, ParamInfo] = {}
-    for place in structure.walk(net):
-        block = place.block
-        if layers.has_flat_parameter(block) and not takes_flat_rnns:
+    places = list(structure.walk(net))
+    for place in places:
+        if layers.has_flat_parameter(place.block) and not takes_flat_rnns:
             raise NotImplementedError(
-                f"'{place.name or 'net'}' is a fused {type(block).__name__} layer, which on "
+                f"'{place.name or 'net'}' is a fused {type(place.block).__name__} layer, which on "
                 "MXNet 2 keeps all its weights in one flat vector. Use cells such as "
                 "rnn.LSTMCell, or initialize this layer and the others separately."
             )
+    return read_blocks(places)
+
+
+def read_blocks(places: list[structure.BlockInfo]) -> list[ParamInfo]:
+    params: dict[Parameter, ParamInfo] = {}
+    for place in places:
+        block = place.block
         graph = None
         if isinstance(block, mx.gluon.SymbolBlock):
             variables = {parameter.name: parameter for *_, parameter in place.parameters()}

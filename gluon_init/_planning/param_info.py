@@ -28,6 +28,10 @@ class ParamInfo:
     kind: LayerKind = "other"
     note: str = ""
 
+    def __getstate__(self) -> dict[str, object]:
+        # A deferred layer holds this, and may be pickled although the blocks around it cannot.
+        return {**vars(self), "block_types": set()}
+
     @property
     def name(self) -> str:
         return self.names[0]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Literal, Mapping, NamedTuple
 
-from .._initializers.base import resolve
 from .._initializers.highway_bias import highway_values
 from .._initializers.porting import PyTorch
+from .._initializers.registry import resolve
 from .._layer_info import LayerInfo
 from .._mx import parameters
 from .._mx.protocols import Initializer, Parameter
@@ -231,7 +231,7 @@ def _yields_to(param: ParamInfo, initializer: Initializer) -> bool:
     if param.has_plain_start:
         return True
     if param.is_bias and schemes.is_ours(initializer):
-        return bool(initializer._takes_bias(param.name, param.own_initializer))
+        return bool(initializer._takes_bias(param.own_initializer))
     return False
 
 

@@ -13,7 +13,7 @@ import mxnet as mx
 import numpy as np
 
 from .. import _checks
-from .._initializers.base import resolve
+from .._initializers.registry import resolve
 from .._mx.protocols import Initializer
 from .param_info import ParamInfo
 

@@ -127,13 +127,15 @@ def _likeness_to_gates(biases: list[ParamInfo]) -> tuple[bool, bool, int]:
     return has_own_highway_bias(biases[0]), doubles_its_inputs(biases[0]), len(biases)
 
 
-def warn_of_untouched(choices: list[Choice], rules: list[Rule]) -> None:
-    """Name what the user may have expected to get values, and did not."""
+def warn_of_missing(choices: list[Choice]) -> None:
     if missing := [choice.param.name for choice in choices if is_missing(choice)]:
         warn(
             f"Left {_some(missing)} without values: the graph marks a constant there, but does "
             "not hold its values. Load them from the exported .params file."
         )
+
+
+def warn_of_kept(choices: list[Choice], rules: list[Rule]) -> None:
     kept = [choice for choice in choices if choice.has_old_values]
     if not kept:
         return

@@ -98,15 +98,41 @@ def test_numpy_and_mxnet_scalars_are_numbers():
     [
         (TruncNorm, "std", "stdev"),
         (TruncNorm, "sigma", "stdev"),
+        (TruncNorm, "STDEV", "stdev"),
+        (TruncNorm, "low", "lower"),
         (HighwayBias, "gate_bias", "transform_gate_bias"),
         (FanIn, "fanin", "fan_in"),
+        (FanIn, "scale", "gain"),
+        (VarianceScaling, "factor_type", "mode"),
+        (VarianceScaling, "dist", "distribution"),
+        (DeltaOrthogonal, "gian", "gain"),
+        (LooksLinear, "is_first", "first"),
+        (Recurrent, "t_max", "memory"),
     ],
 )
-def test_unknown_keyword_warns_and_goes_to_the_base(cls, keyword, meant):
-    with pytest.warns(UserWarning, match=f"{keyword}=4.*Did you mean {meant}=") as caught:
+def test_a_near_miss_is_an_error_that_names_the_argument(cls, keyword, meant):
+    with pytest.raises(TypeError, match=f"{keyword}=.*Did you mean {meant}="):
+        cls(**{keyword: 4})
+
+
+def test_a_near_miss_through_an_alias():
+    with pytest.raises(TypeError, match="mean scale="):
+        mx.init.create("he", gain=2)
+
+
+@pytest.mark.parametrize("keyword", ["seed", "name", "dtype", "verbose", "ctx"])
+@pytest.mark.parametrize("cls", [TruncNorm, FanIn, HighwayBias, VarianceScaling])
+def test_any_other_keyword_is_kept_with_a_warning(cls, keyword):
+    with pytest.warns(UserWarning, match=f"ignores {keyword}=4") as caught:
         init = cls(**{keyword: 4})
     assert caught[0].filename == __file__
     assert init._kwargs[keyword] == 4
+
+
+def test_a_string_that_was_stored_with_a_near_miss_opens():
+    stored = TruncNorm().dumps().replace("}", ', "std": 0.5}')
+    with pytest.warns(UserWarning, match="ignores std"):
+        assert mx.init.create(stored).stdev == 0.01
 
 
 @pytest.mark.parametrize(
@@ -163,7 +189,7 @@ def test_a_lone_number_that_looks_like_the_second_argument_warns(cls, value, fir
 
 
 def test_a_mode_points_to_variance_scaling():
-    with pytest.warns(UserWarning, match="VarianceScaling"):
+    with pytest.raises(TypeError, match="VarianceScaling"):
         FanIn(mode="fan_out")
 
 

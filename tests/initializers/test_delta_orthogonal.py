@@ -49,12 +49,9 @@ def test_groups_are_drawn_independently():
     assert (values(layer.weight)[:4] != values(layer.weight)[4:]).all()
 
 
-def test_an_array_alone_warns_only_where_the_layer_would_matter():
+def test_an_array_alone_is_a_plain_kernel():
     centre = drawn(DeltaOrthogonal(), (8, 8, 3, 3))[:, :, 1, 1]
     np.testing.assert_allclose(centre @ centre.T, np.eye(8), atol=1e-6)
-    for depthwise_or_channel_last in [(8, 1, 3, 3), (2, 3, 3, 8)]:
-        with pytest.warns(UserWarning, match=r"gluon_init\.initialize"):
-            drawn(DeltaOrthogonal(), depthwise_or_channel_last)
 
 
 @only_mxnet_1

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mxnet.gluon import nn
 from scipy import stats
-from support import GLUON_2, Holder, drawn, normal, values
+from support import Holder, drawn, normal, values
 
 from gluon_init import FanIn
 
@@ -61,13 +61,6 @@ def test_orthogonal_has_no_preferred_sign():
     assert 70 < sum(corner > 0 for corner in corners) < 130
 
 
-def test_biases_stay_zero_without_fan_in(array_mode):
-    net = Holder(layer=nn.Dense(8, in_units=3)).own("bias", shape=(4,))
-    net.initialize("fanin")
-    assert not values(net.layer.bias).any()
-    assert not values(net.bias).any()
-
-
 def test_fan_in_reaches_the_biases_but_not_a_norm(array_mode, hybridize):
     layer, norm = nn.Dense(50_000), nn.BatchNorm(in_channels=4)
     Holder(layer=layer, norm=norm).initialize(FanIn(fan_in=3))
@@ -86,16 +79,3 @@ def test_a_bias_keeps_the_initializer_it_was_given():
 def test_any_other_vector_names_the_fix():
     with pytest.raises(ValueError, match=r"scale.*\(4,\).*fan_in=p"):
         Holder().own("scale", shape=(4,)).initialize("fanin")
-    with pytest.raises(ValueError, match=r"bias.*gluon_init\.initialize"):
-        nn.Dense(4, in_units=3, bias_initializer=FanIn()).initialize()
-
-
-def test_fused_rnn_is_scaled_by_shape_or_refused():
-    layer = mx.gluon.rnn.LSTM(100)
-    layer.initialize(FanIn())
-    if GLUON_2:
-        with pytest.raises(ValueError, match="fan_in=p"):
-            layer(normal(2, 2, 99))
-    else:
-        layer(normal(2, 2, 99))
-        assert values(layer.l0_i2h_weight).std() == pytest.approx(0.1, rel=0.015)

@@ -34,17 +34,15 @@ WITH_STD = [
 ]
 
 
-@pytest.mark.parametrize("in_units", [99, 0], ids=["known", "deferred"])
 @pytest.mark.parametrize("own", [False, True], ids=["block", "layer"])
 @pytest.mark.parametrize(("init", "std"), WITH_STD)
-def test_gluon(init, std, own, in_units, array_mode, hybridize):
-    layer = nn.Dense(1000, in_units=in_units, weight_initializer=init if own else None)
+def test_gluon(init, std, own, array_mode):
+    layer = nn.Dense(1000, weight_initializer=init if own else None)
     layer.initialize("ones" if own else init)
-    layer.hybridize(hybridize)
+    layer.hybridize()
     with mx.autograd.record():
         layer(normal(2, 99))
     assert values(layer.weight).std() == pytest.approx(std, rel=0.01)
-    assert not values(layer.bias).any()
 
 
 @pytest.mark.parametrize(("init", "std"), WITH_STD)

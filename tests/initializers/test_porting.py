@@ -1,9 +1,10 @@
 """The figures are PyTorch 2.13's and Keras 3.16's, as ``benchmarks/porting.py`` prints them."""
 
+import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn, rnn
-from support import Holder, all_values, normal, only_mxnet_1, stack, started, values
+from support import Holder, all_values, drawn, normal, only_mxnet_1, stack, started, values
 
 from gluon_init import Keras, PyTorch, initialize, plan
 
@@ -104,9 +105,8 @@ def test_deferred_shapes_and_the_usual_precedence(library, bound, array_mode, hy
     assert (values(net[1].bias) == 3).all()
 
 
-@pytest.mark.parametrize("library", ["pytorch", "keras"])
-def test_what_has_no_layer_is_refused(library):
-    with pytest.raises(ValueError, match=rf"gluon_init.initialize\(net, '{library}'\)"):
-        nn.Dense(2, in_units=2).initialize(library)
+@pytest.mark.parametrize(("library", "std"), [("pytorch", 600**-0.5), ("keras", 600**-0.5)])
+def test_what_has_no_layer_goes_by_its_shape(library, std):
+    assert drawn(mx.init.create(library), (1000, 200)).std() == pytest.approx(std, rel=0.01)
     with pytest.raises(ValueError, match="no counterpart for 'token'"):
         initialize(Holder().own("token", shape=(4,)), library)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from mxnet.gluon import rnn
 from scipy import special, stats
-from support import GLUON_2, array, normal, only_mxnet_1, started, values
+from support import GLUON_2, array, drawn, normal, only_mxnet_1, started, values
 
 from gluon_init import Recurrent
 
@@ -87,10 +87,7 @@ def test_a_convolutional_cell():
     assert values(cell.i2h_bias).tolist() == [0] * 6 + [1] * 6 + [0] * 12
 
 
-def test_gluons_own_call_sets_the_weights_and_warns_of_the_biases():
-    cell = rnn.GRUCell(6, input_size=2)
-    with pytest.warns(UserWarning, match=r"gluon_init\.initialize"):
-        cell.initialize(Recurrent())
-    assert_each_gate_is_orthogonal(values(cell.h2h_weight), 3)
-    with pytest.raises(ValueError, match=r"i2h_bias.*gluon_init\.initialize"):
-        rnn.GRUCell(6, input_size=2, i2h_bias_initializer=Recurrent()).initialize()
+def test_an_array_alone_goes_by_its_name_and_shape():
+    assert_each_gate_is_orthogonal(drawn(Recurrent(), (18, 6), name="h2h_weight"), 3)
+    with pytest.raises(ValueError, match=r"'gates'.*not the bias of a recurrent"):
+        drawn(Recurrent(), (18,), name="gates")

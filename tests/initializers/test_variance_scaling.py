@@ -52,9 +52,8 @@ def test_each_mode_on_a_matrix(mode, fan, distribution):
     assert drawn(VarianceScaling(3, mode, distribution)).var() == pytest.approx(3 / fan, rel=0.01)
 
 
-def test_a_kernel_alone_does_not_show_its_fan_out():
-    with pytest.warns(UserWarning, match=r"gluon_init\.initialize"):
-        kernel = drawn(VarianceScaling(mode="fan_out"), (100, 200, 3, 3))
+def test_a_kernel_alone_has_the_fan_out_of_a_plain_convolution():
+    kernel = drawn(VarianceScaling(mode="fan_out"), (100, 200, 3, 3))
     assert np.var(kernel) == pytest.approx(1 / 900, rel=0.01)
 
 

@@ -16,6 +16,7 @@ def assert_drawn_as_planned(net, *arguments, **options):
         assert found[entry.name].std() == pytest.approx(entry.std, rel=noise), entry.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [vision.resnet18_v1, vision.mobilenet1_0])
 def test_model_zoo(make, hybridize):
     net = make(classes=10)

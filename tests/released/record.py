@@ -11,7 +11,6 @@ Never record from newer code to make a test pass: users' seeds and files would s
 import json
 import pickle
 import zipfile
-from functools import partial
 
 import released_cases as cases
 
@@ -21,17 +20,12 @@ def rounded(fingerprints):
 
 
 def main():
-    calls = {**cases.DRAWS, **cases.AUTOMATIC}
-    values = {name: rounded(cases.fingerprints(case)) for name, case in calls.items()}
+    values = {name: rounded(cases.fingerprints(case)) for name, case in cases.DRAWS.items()}
     with zipfile.ZipFile(cases.PICKLES, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("LayerInfo", pickle.dumps(cases.LAYER, protocol=4))
         for name, init in cases.stored_initializers():
             archive.writestr(name, pickle.dumps(init, protocol=4))
             values[f"dumps: {name}"] = init.dumps()
-        for name, result in cases.stored_results():
-            archive.writestr(name, pickle.dumps(result, protocol=4))
-        for name, net in cases.stored_nets():
-            archive.writestr(name, pickle.dumps(net, protocol=4))
-            values[f"output: {name}"] = rounded(cases.fingerprints(partial(cases.output_of, net)))
     lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in values.items())
     cases.VALUES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -7,11 +7,9 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 from mxnet.gluon import nn, rnn
-from mxnet.gluon.model_zoo import vision
-from support import Holder, all_values, array, drawn, normal, stack
+from support import Holder, all_values, drawn, normal, stack
 
 import gluon_init as gi
-from examples import nets
 
 VALUES = Path(__file__).with_name("values.json")
 PICKLES = Path(__file__).with_name("pickles.zip")
@@ -82,7 +80,7 @@ def _many_layers(init):
     return net
 
 
-def _on_layers(init, start):
+def on_layers(init, start):
     net = _many_layers(init)
     start(net, init)
     net.deferred(normal(2, 2, 6))
@@ -97,40 +95,16 @@ def _with_rules():
     return all_values(net)
 
 
-def _automatically(make, shape, seed=3):
-    net = make()
-    is_text = isinstance(net, nets.Transformer)
-    batch = array(np.random.default_rng(0).integers(20, size=shape)) if is_text else normal(*shape)
-    gi.auto_initialize(net, batch, seed=seed)
-    return all_values(net)
-
-
-def _small_resnet():
-    return vision.ResNetV1(vision.BasicBlockV1, [2, 1], [8, 8, 16], classes=10, thumbnail=True)
+def _by_shape(net, init):
+    """What ``net.initialize`` did until 0.3.0, as the changelog spells it."""
+    for parameter in net.collect_params().values():
+        parameter.initialize(default_init=init)
 
 
 _STARTS = {
-    "net.initialize": lambda net, init: net.initialize(init),
+    "each parameter": _by_shape,
     "initialize": gi.initialize,
     "initialize with a seed": partial(gi.initialize, seed=3),
-}
-_ROWS, _IMAGES, _STEPS, _TEXT = (32, 12), (8, 1, 14, 14), (16, 12, 2), (8, 24)
-_NETS = {
-    "plain": (partial(nets.mlp, 2, width=16), _ROWS),
-    "deep relu": (partial(nets.mlp, 20, width=16), _ROWS),
-    "deep tanh": (partial(nets.mlp, 20, "tanh", width=16, functional=True), _ROWS),
-    "batchnorm": (partial(nets.mlp, 4, width=16, batchnorm=True), _ROWS),
-    "cnn": (partial(nets.cnn, 3, channels=8), _IMAGES),
-    "deep cnn": (partial(nets.cnn, 12, channels=8), _IMAGES),
-    "residual": (partial(nets.residual_mlp, 6, width=16), _ROWS),
-    "highway": (partial(nets.highway, 8, width=16), _ROWS),
-    "u-net": (partial(nets.UNet, 4), _IMAGES),
-    "post-norm transformer": (partial(nets.Transformer, 2, 20), _TEXT),
-    "tied pre-norm transformer": (partial(nets.Transformer, 2, 20, True, True, "gelu"), _TEXT),
-    "lstm": (partial(nets.Recurrent, "lstm", 8), _STEPS),
-    "gru": (partial(nets.Recurrent, "gru", 8, 2), _STEPS),
-    "resnet": (_small_resnet, (8, 3, 8, 8)),
-    "mobilenet v2": (partial(vision.mobilenet_v2_0_25, classes=10), (4, 3, 32, 32)),
 }
 
 DRAWS = {
@@ -140,17 +114,13 @@ DRAWS = {
         if name not in _NEED_LAYERS and name != "highwaybias"
     },
     **{
-        f"{name} through {way}": partial(_on_layers, init, start)
+        f"{name} through {way}": partial(on_layers, init, start)
         for name, init in INITIALIZERS.items()
         for way, start in _STARTS.items()
-        if not (name in _NEED_LAYERS and way == "net.initialize")
+        if not (name in _NEED_LAYERS and way == "each parameter")
     },
     "highwaybias on arrays": lambda: {"bias": drawn(gi.HighwayBias(), (6,), name="bias")},
     "rules and MXNet's initializers": _with_rules,
-}
-AUTOMATIC = {
-    **{f"auto: {name}": partial(_automatically, *net) for name, net in _NETS.items()},
-    "auto: plain, without a seed": partial(_automatically, *_NETS["plain"], seed=None),
 }
 
 LAYER = gi.LayerInfo("convolution", "weight", 36, 13.5, 36, 1, stride=(2, 2))
@@ -163,27 +133,3 @@ def stored_initializers():
     for name, init in INITIALIZERS.items():
         yield name, init
         yield f"{name} for a layer", init.for_layer(_FORGET_BIAS if "recur" in name else LAYER)
-
-
-def stored_results():
-    net, batch = nets.highway(2, width=4), normal(16, 4)
-    yield "LayerInfo", LAYER
-    yield "Plan", gi.auto_initialize(net, batch, seed=0)
-    yield "Calibration", gi.calibrate(net, batch)
-    yield "Report", gi.diagnose(net, 100 * batch)
-
-
-def stored_nets():
-    """Each takes rows of 4. All but the first wait for a forward pass to get their values."""
-    net = stack(gi.Standardize().fit(3 * normal(16, 4) + 1), gi.Highway(4, 2))
-    gi.initialize(net, seed=0)
-    yield "our blocks", net
-    starts = {**_STARTS, "Xavier": lambda net, _: gi.initialize(net, mx.init.Xavier(), seed=3)}
-    for way, start in starts.items():
-        net = stack(nn.Dense(6, "tanh"), nn.LayerNorm(), nn.Dense(2))
-        start(net, gi.FanIn("tanh"))
-        yield f"deferred by {way}", net
-
-
-def output_of(net):
-    return {"output": net(normal(3, 4)).asnumpy()}
