@@ -2,7 +2,7 @@
 
 project = "gluon_init"
 root_doc = "docs/index"
-include_patterns = ["README.md", "docs/*.md", "docs/*.rst"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "docs/*.rst"]
 exclude_patterns = [".*", "build"]  # so that Sphinx does not search .venv
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 

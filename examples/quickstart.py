@@ -4,7 +4,7 @@ import mxnet as mx
 
 import gluon_init
 from examples import digits
-from gluon_init import HighwayBias, VarianceScaling
+from gluon_init import HighwayBias
 
 mx.random.seed(0)
 
@@ -15,11 +15,11 @@ fan_in.initialize(init="fanin")
 
 open_gates = digits.highway_net(50, HighwayBias(0, 0))
 shut_gates = digits.highway_net(50, HighwayBias.for_depth(50))
-gluon_init.initialize(open_gates)
-gluon_init.initialize(shut_gates)
+open_gates.initialize(init="fanin")
+shut_gates.initialize(init="fanin")
 
 he, auto = (digits.plain_net(50, width=64, activation="relu") for _ in range(2))
-gluon_init.initialize(he, VarianceScaling(2))
+he.initialize(init="he")
 gluon_init.auto_initialize(auto, digits.x_train[:256])
 
 nets = {

@@ -65,7 +65,7 @@ def initialize(
     ctx: Union[Context, Sequence[Context], None] = None,
     force_reinit: bool = False,
 ) -> Plan:
-    """Initialize a net with knowledge of its layers, in place of ``net.initialize``.
+    """Initialize a net as ``net.initialize`` does, with rules and a seed, and return the plan.
 
     It needs no batch. If it raises or is interrupted, the net is as it was. Each parameter gets
     the first of these:
