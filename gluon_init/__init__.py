@@ -3,7 +3,7 @@
 from . import _compat  # noqa: F401  (must come before anything that imports mxnet)
 
 # isort: split
-from . import _pickles, variance  # noqa: F401
+from . import _pickles, variance
 from ._analysis.calibration import Calibration, Rescaling, calibrate
 from ._analysis.diagnosis import diagnose
 from ._analysis.figures import Gate, LayerRecord, Problem
@@ -57,3 +57,5 @@ __all__ = [
 ]
 
 _hook.install(_gluon_calls.handle)
+_pickles.publish(value for value in map(globals().get, __all__) if isinstance(value, type))
+_pickles.restore_old_names()

@@ -5,6 +5,7 @@ import importlib
 import pkgutil
 import re
 
+import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn
@@ -20,8 +21,17 @@ def test_docstring_examples():
         doctest.testmod(importlib.import_module(found.name), extraglobs=imported)
         for found in pkgutil.walk_packages(gluon_init.__path__, "gluon_init.")
     ]
+    # Doctest looks for a class only in the module that it names, and then misses its methods.
+    public = [value for value in vars(gluon_init).values() if isinstance(value, type)]
+    finder = doctest.DocTestFinder()
+    tests = [
+        test
+        for cls in public
+        for test in finder.find(cls, module=False, globs={"mx": mx, **imported})
+    ]
+    results += map(doctest.DocTestRunner().run, tests)
     assert sum(result.failed for result in results) == 0
-    assert sum(result.attempted for result in results) > 25
+    assert sum(result.attempted for result in results) > 60
 
 
 @pytest.mark.slow

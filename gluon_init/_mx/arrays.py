@@ -69,14 +69,6 @@ def dtype_name(dtype: DTypeLike) -> str:
     return str(dtype.names[0] if dtype.names else dtype.name)
 
 
-def fill_constant(array: Tensor, value: float) -> None:
-    """``array[:] = value``, whose indexing takes ten times as long as filling a small array."""
-    if _storage(array) == "default" and 0 not in array.shape:
-        mx.nd._internal._set_value(value, out=classic(array))
-    else:
-        array[:] = value
-
-
 def overwriting(array: Tensor, is_unused: bool = False) -> ContextManager[Array]:
     """Give a NumPy array whose values become the MXNet array's; on a CPU it is the same memory."""
     storage = _storage(array)

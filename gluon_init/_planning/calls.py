@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Optional, Sequence, Union
 
 import mxnet as mx
 
 from .. import _checks, _undo
 from .._mx import parameters
-from .._mx.protocols import Block, Context
+from .._mx.protocols import Context
 from . import filler, inventory, precedence, validation
 from .plan import Plan, entry
-from .precedence import Choice
 from .rules import InitializerOrKeep, Rule, Rules, parse, resolve_or_keep
 
 Init = Union[mx.init.Initializer, str]
@@ -53,7 +51,8 @@ def plan(
     weight  (2, 3)  FanIn()      default  3       0.5
     bias    (2,)    FanIn()      default  3       0.5
     """
-    return _decide(net, init, rules, force_reinit).plan
+    _, _, choices = _decide(net, init, rules, force_reinit)
+    return Plan(map(entry, choices))
 
 
 def initialize(
@@ -173,33 +172,21 @@ def initialize(
     """
     seed = None if seed is None else _checks.integer("seed", seed)
     contexts = None if ctx is None else parameters.as_contexts(ctx)
-    decision = _decide(net, init, rules, force_reinit)
-    validation.warn_of_missing(decision.choices)
-    validation.warn_of_kept(decision.choices, decision.rules)
-    return decision.carry_out(seed, contexts)
+    default, parsed, choices = _decide(net, init, rules, force_reinit)
+    validation.warn_of_missing(choices)
+    validation.warn_of_kept(choices, parsed)
+    planned = Plan(map(entry, choices))
+
+    def job() -> Plan:
+        filler.fill(choices, default, seed, contexts)
+        return planned
+
+    return _undo.undone_on_error(job, filler.snapshot(choices, seed))
 
 
-@dataclass(frozen=True)
-class _Decision:
-    """The checked choices for a net. ``choices`` and ``plan`` are in the same order."""
-
-    choices: list[Choice]
-    default: InitializerOrKeep
-    rules: list[Rule]
-    plan: Plan
-
-    def carry_out(self, seed: int | None, contexts: list[Context] | None) -> Plan:
-        """Fill all or nothing."""
-        undo = filler.snapshot(self.choices, seed)
-
-        def job() -> Plan:
-            filler.fill(self.choices, self.default, seed, contexts)
-            return self.plan
-
-        return _undo.undone_on_error(job, undo)
-
-
-def _decide(net: Block, init: Init, rules: Rules | None, force_reinit: bool) -> _Decision:
+def _decide(
+    net: mx.gluon.Block, init: Init, rules: Rules | None, force_reinit: bool
+) -> tuple[InitializerOrKeep, list[Rule], list[precedence.Choice]]:
     """Choose for each parameter, and change nothing."""
     force_reinit = _checks.flag("force_reinit", force_reinit)
     default = resolve_or_keep("init", init)
@@ -207,4 +194,4 @@ def _decide(net: Block, init: Init, rules: Rules | None, force_reinit: bool) -> 
     parsed = parse(rules, params)
     choices = precedence.choose(params, default, parsed, force_reinit, {})
     validation.check(choices, default, parsed)
-    return _Decision(choices, default, parsed, Plan(map(entry, choices)))
+    return default, parsed, choices

@@ -35,10 +35,10 @@ class Seed(NamedTuple):
 def fill(
     choices: list[Choice], default: InitializerOrKeep, seed: int | None, ctx: list[Context] | None
 ) -> None:
-    seeds = {} if seed is None else _seeds(seed, choices)
+    by_param = {} if seed is None else seeds(seed, choices)
     contexts = _contexts(choices, ctx)
     redrawn = _redrawn(choices)
-    fillers = {c.param: Filler(c, default, seeds.get(c.param)) for c in choices if c.is_filled}
+    fillers = {c.param: Filler(c, default, by_param.get(c.param)) for c in choices if c.is_filled}
 
     started = [choice for choice in choices if choice.param in contexts]
     direct = {choice.param for choice in started if _is_direct(choice, contexts[choice.param])}
@@ -193,7 +193,7 @@ class Filler(mx.init.Initializer):
             streams.run_seeded(self._seed.for_mxnet, job)
 
 
-def _seeds(seed: int, choices: list[Choice]) -> dict[ParamInfo, Seed]:
+def seeds(seed: int, choices: list[Choice]) -> dict[ParamInfo, Seed]:
     """Each comes from the seed and the name, unless MXNet would repeat an earlier stream."""
     distinct = streams.DistinctSeeds()
     found = {}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 import difflib
 import re
+import sys
 from dataclasses import dataclass
 from enum import Enum
 from fnmatch import fnmatchcase
-from typing import Any, Final, Iterator, Literal, Mapping, Tuple, Union
+from typing import Any, Final, Literal, Mapping, Tuple, Union
 
 import mxnet as mx
 import numpy as np
@@ -59,7 +61,7 @@ def parse(rules: Rules | None, params: list[ParamInfo], takes_auto: bool = False
         raise TypeError(
             f"rules is {rules!r}. Pass a mapping, such as {{'head.weight': 'zeros'}}."
         ) from None
-    names = _Names(params)
+    names = sorted((name, i) for i, param in enumerate(params) for name in param.names)
     parsed = []
     named: set[ParamInfo]
     for key, value in pairs.items():
@@ -67,7 +69,7 @@ def parse(rules: Rules | None, params: list[ParamInfo], takes_auto: bool = False
             named = set()
             enclosed = [p for p in params if any(issubclass(cls, key) for cls in p.block_types)]
         elif isinstance(key, str) and key:
-            named, enclosed = names.matching(key)
+            named, enclosed = _matching(key, names, params)
         else:
             raise TypeError(
                 f"rules has the key {key!r}. Use a block class such as nn.Dense, a tuple of such "
@@ -100,44 +102,24 @@ def _initializer(argument: str, value: object) -> InitializerOrKeep:
     return resolve_or_keep(argument, value)
 
 
-class _Names:
-    """All names in one text, so that a rule for each of thousands of layers stays cheap."""
-
-    def __init__(self, params: list[ParamInfo]) -> None:
-        self._params = {name: param for param in params for name in param.names}
-        self._text = "\0" + "\0".join(self._params) + "\0"
-
-    def matching(self, key: str) -> tuple[set[ParamInfo], list[ParamInfo]]:
-        """The parameters that a glob names, and those inside the blocks that it names."""
-        last = key.rpartition(".")[2]
-        ends_in_star = not last.strip("*")
-        inside = key if ends_in_star else f"{key}.*"
-        named = set()
-        enclosed: dict[ParamInfo, None] = {}
-        for name in self._candidates(key):
-            param = self._params[name]
-            if not ends_in_star and _matches(name, key) and _matches(name.rpartition(".")[2], last):
-                named.add(param)
-            elif _matches(name, inside):
-                enclosed[param] = None
-        return named, [param for param in enclosed if param not in named]
-
-    def _candidates(self, key: str) -> Iterator[str]:
-        """The names that contain the rarest stretch of the glob's plain text."""
-        text = self._text
-        plain = min(_WILDCARD.split(f"\0{key}"), key=text.count)
-        end = 0
-        while 0 <= (found := text.find(plain, end)) < len(text) - 1:
-            start, end = text.rfind("\0", 0, found + 1) + 1, text.find("\0", found + 1)
-            yield text[start:end]
-
-
-def _matches(name: str, glob: str) -> bool:
-    """Most keys are plain names, for which compiling a pattern would be most of the work."""
-    text = glob.rstrip("*")
-    if _WILDCARD.search(text):
-        return fnmatchcase(name, glob)
-    return name == text if text == glob else name.startswith(text)
+def _matching(
+    key: str, names: list[tuple[str, int]], params: list[ParamInfo]
+) -> tuple[set[ParamInfo], list[ParamInfo]]:
+    """The parameters that a glob names, and those inside the blocks that it names."""
+    # The glob's plain text narrows the search, so a rule for each of thousands of layers is cheap.
+    plain = _WILDCARD.split(key)
+    first, end = (bisect.bisect(names, (plain[0] + after,)) for after in ("", chr(sys.maxunicode)))
+    longest = max(plain, key=len)
+    candidates = [(name, index) for name, index in names[first:end] if longest in name]
+    last = key.rpartition(".")[2]
+    ends_in_star = not last.strip("*")
+    named, enclosed = set(), set()
+    for name, index in candidates:
+        if not ends_in_star and fnmatchcase(name, key) and fnmatchcase(name.split(".")[-1], last):
+            named.add(index)
+        elif fnmatchcase(name, key if ends_in_star else f"{key}.*"):
+            enclosed.add(index)
+    return {params[index] for index in named}, [params[index] for index in sorted(enclosed - named)]
 
 
 def _spelled(key: RuleKey) -> str:

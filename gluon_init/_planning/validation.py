@@ -17,7 +17,6 @@ from .plan import is_missing
 from .precedence import Choice, doubles_its_inputs, has_own_highway_bias, is_set_on_purpose
 from .rules import AUTO, KEEP, Directive, InitializerOrKeep, Rule
 
-_MOST_RULES_QUOTED = 4
 _MOST_BIASES_NAMED = 4
 
 
@@ -136,48 +135,32 @@ def warn_of_missing(choices: list[Choice]) -> None:
 
 
 def warn_of_kept(choices: list[Choice], rules: list[Rule]) -> None:
-    kept = [choice for choice in choices if choice.has_old_values]
-    if not kept:
-        return
-    opening = f"Kept {_some([choice.param.name for choice in kept])}: already initialized."
-    if any(choice.rule for choice in kept):
-        warn(
-            f"{opening} To redraw what the rules reach and nothing else, call "
-            f'initialize(net, "keep", rules={_as_code(rules)}, force_reinit=True).'
-        )
-    else:
-        last_block = kept[-1].param.name.rpartition(".")[0] or "*"
-        warn(
-            f"{opening} force_reinit=True redraws the whole net. To redraw one part, call "
-            f'initialize(net, "keep", rules={{"{last_block}": "fanin"}}, force_reinit=True).'
-        )
+    _warn_of_kept(choices, rules, "fanin", 'initialize(net, "keep"', {})
 
 
 def warn_of_idle_auto(choices: list[Choice], rules: list[Rule]) -> None:
-    """``auto_initialize`` kept what it was aimed at. Advise the call that redraws only a part."""
+    _warn_of_kept(choices, rules, AUTO.value, "auto_initialize(net, batch", {"*": KEEP.value})
+
+
+def _warn_of_kept(
+    choices: list[Choice], rules: list[Rule], start: str, call: str, last_rule: dict[str, str]
+) -> None:
+    """Advise the call that redraws what the rules reach, or else the last block, and no more."""
     kept = [choice.param.name for choice in choices if choice.has_old_values]
     if not kept:
         return
-    last_block = kept[-1].rpartition(".")[0] or "*"
-    wanted = {rule.key: rule.value for rule in rules} or {last_block: AUTO.value}
-    wanted.setdefault("*", KEEP.value)
+    wanted = {rule.key: rule.value for rule in rules} or {kept[-1].rpartition(".")[0] or "*": start}
+    wanted.update({key: value for key, value in last_rule.items() if key not in wanted})
     pairs = ", ".join(f"{_quoted(key)}: {_quoted(value)}" for key, value in wanted.items())
     warn(
         f"Kept {_some(kept)}: already initialized. force_reinit=True redraws all that no rule "
-        "keeps. To redraw one part, call "
-        f"auto_initialize(net, batch, rules={{{pairs}}}, force_reinit=True)."
+        f"keeps. To redraw one part, call {call}, rules={{{pairs}}}, force_reinit=True)."
     )
 
 
 def _some(names: list[str]) -> str:
     others = f" and {len(names) - 1} more parameters" if len(names) > 1 else ""
     return f"'{names[0]}'{others}"
-
-
-def _as_code(rules: list[Rule]) -> str:
-    if len(rules) > _MOST_RULES_QUOTED:
-        return "rules"
-    return "{" + ", ".join(f"{_quoted(rule.key)}: {_quoted(rule.value)}" for rule in rules) + "}"
 
 
 def _quoted(value: object) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import drawn
 
-from gluon_init import FanIn, HighwayBias, Plan, PlanEntry, TruncNorm
+from gluon_init import FanIn, HighwayBias, TruncNorm
 
 ORTHOGONAL = FanIn(distribution="orthogonal")
 PICKLED = (
@@ -52,17 +52,3 @@ def test_a_pickle_loads_and_draws():
     assert highway == HighwayBias(0, -4, weight_initializer=FanIn("relu", fan_in=3))
     assert drawn(normal).mean() == pytest.approx(1, abs=0.005)
     assert drawn(highway).std() == pytest.approx(0.5**0.5, rel=0.01)
-
-
-def test_a_pickled_plan():
-    stored = (
-        b"\x80\x02cgluon_init._planning.records\nPlan\nq\x00cgl"
-        b"uon_init._planning.records\nEntry\nq\x01)\x81q\x02}q\x03"
-        b"(X\x04\x00\x00\x00nameq\x04X\x06\x00\x00\x00weightq\x05X\x05\x00\x00\x00shapeq\x06K\x02K\x03\x86"
-        b"q\x07X\x0b\x00\x00\x00initializerq\x08NX\x06\x00\x00\x00sourceq\tX\x07\x00\x00\x00def"
-        b"aultq\nX\x06\x00\x00\x00fan_inq\x0bK\x03X\x03\x00\x00\x00stdq\x0cNX\x04\x00\x00\x00noteq"
-        b"\rX\x01\x00\x00\x00xq\x0eub\x85q\x0f\x85q\x10\x81q\x11."
-    )
-    assert pickle.loads(stored) == Plan(
-        [PlanEntry("weight", (2, 3), None, "default", 3, None, "x")]
-    )

@@ -4,6 +4,7 @@ A failure here is a broken promise. A class that a pickle names and that has mov
 an entry in gluon_init/_pickles.py.
 """
 
+import dataclasses
 import json
 import pickle
 import zipfile
@@ -14,7 +15,7 @@ from support import GLUON_2
 
 import gluon_init
 
-VERSIONS = ("0.2.0", "0.3.0")
+VERSIONS = ("0.1.0", "0.2.0", "0.3.0")
 
 
 def stored(kind):
@@ -51,6 +52,8 @@ def test_a_result_has_its_fields_and_prints(pickled, fields):
     result = pickle.loads(pickled)
     assert type(result) is getattr(gluon_init, type(result).__name__)
     assert_holds(plain(result), fields)
+    if dataclasses.is_dataclass(result):
+        assert dataclasses.replace(result) == result  # which reads every field
     last = getattr(result, "layers", result)[-1]
     assert last.name in repr(result)
     assert last.name in result._repr_html_()

@@ -1,7 +1,11 @@
 """What programs and saved files rely on. A failure here is a broken promise, not a stale test."""
 
+import pickle
+import typing
+
 import mxnet as mx
 import numpy as np
+import pytest
 from support import array, stack
 
 import gluon_init
@@ -16,6 +20,13 @@ def test_public_names():
         *("LayerInfo", "Plan", "PlanEntry", "Keras", "PyTorch", "auto_initialize"),
         *("Report", "LayerRecord", "Gate", "Problem", "Calibration", "Rescaling"),
     }
+
+
+@pytest.mark.parametrize("name", [name for name in gluon_init.__all__ if name[0].isupper()])
+def test_a_new_pickle_names_no_private_module(name):
+    cls = getattr(gluon_init, name)
+    assert pickle.dumps(cls, protocol=0).startswith(f"cgluon_init\n{name}\n".encode())
+    assert all(not isinstance(hint, str) for hint in typing.get_type_hints(cls).values())
 
 
 def test_saved_parameters_of_our_blocks(tmp_path):
