@@ -55,6 +55,10 @@ class Report:
     # For the plot: the range in which each layer's activation is steep.
     _steep: Sequence[Optional[Tuple[float, float]]] = field(default=(), compare=False)
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # Older pickles lack these, and a default that is made anew is no attribute of the class.
+        vars(self).update({"unknown_operators": [], "cautions": [], **state})
+
     @property
     def ok(self) -> bool:
         """Whether no problem was found."""

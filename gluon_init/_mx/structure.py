@@ -58,6 +58,11 @@ def collected(net: object) -> set[Parameter]:
     return {p for b in blocks for p in (own_parameters(b) if GLUON_2 else b.params).values()}
 
 
+def graph_of(block: Block) -> mx.sym.Symbol | None:
+    """The graph that a SymbolBlock runs."""
+    return block._cached_graph[1] if isinstance(block, mx.gluon.SymbolBlock) else None
+
+
 def _renamed_on_saving(block: mx.gluon.Block) -> dict[Parameter, str]:
     """Fused RNN layers and BERT's attention cells save under the names of older versions."""
     if type(block)._collect_params_with_prefix is mx.gluon.Block._collect_params_with_prefix:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import mxnet as mx
-
 from .._graph.layers import find_layers
 from .._graph.nodes import Operation
 from .._graph.operators import Kind
@@ -48,9 +46,9 @@ def read_blocks(places: list[structure.BlockInfo]) -> list[ParamInfo]:
     for place in places:
         block = place.block
         graph = None
-        if isinstance(block, mx.gluon.SymbolBlock):
+        if (symbol := structure.graph_of(block)) is not None:
             variables = {parameter.name: parameter for *_, parameter in place.parameters()}
-            graph = SymbolGraph(block._cached_graph[1], variables)
+            graph = SymbolGraph(symbol, variables)
         block_types = {type(outer) for outer in (*place.ancestors, block)}
         numpy_mode = modes.uses_numpy(block_types)
         own = {}  # by attribute, or by the name of the graph's variable

@@ -6,7 +6,15 @@ import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import SymbolBlock, nn, rnn
-from support import all_values, array, export, normal, only_mxnet_1, stack, values
+from support import (
+    all_values,
+    array,
+    export,
+    normal,
+    only_mxnet_1,
+    stack,
+    values,
+)
 
 from gluon_init import initialize, plan
 
@@ -147,3 +155,20 @@ def test_operators_show_what_oddly_named_variables_are():
     initialize(block, "normal")
     block(normal(1, 3))
     assert [values(block.params[name]).tolist() for name in "bcd"] == [[0, 0], [1, 1], [0, 0]]
+
+
+@only_mxnet_1
+@pytest.mark.parametrize("alias", ["recurrent", "keras", "pytorch", "fanin"])
+def test_layers_that_only_have_the_names_of_a_cell(alias, tmp_path):
+    class OneStep(nn.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.cell = mx.gluon.rnn.LSTMCell(4)
+
+        def hybrid_forward(self, F, x):
+            return self.cell(x, [x, x])[0]
+
+    cell = imported(OneStep(), normal(2, 4), tmp_path)
+    for net in (cell, stack(nn.Dense(16, prefix="i2h_"), nn.Dense(16, prefix="h2h_"))):
+        net.initialize(alias, force_reinit=True)
+        assert net(normal(2, 4)).asnumpy().all()
