@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, Callable, NamedTuple, Tuple
+from typing import Any, Callable, Optional, Tuple
 
 import mxnet as mx
 
@@ -17,11 +17,15 @@ from .._mx import parameters, trainers
 from .._mx.protocols import Block, Parameter
 from .._trace.run import TracedRun
 from .._warnings import warn
-from .scaler import Outcome, Scaler
+from .scaler import Scaler, require_different_samples
 
 _NOT_CONVERGED = "did not converge"
+_NORMALIZED = "its weight is normalized before use"
+_SHARED = "shared with an earlier layer"
 # A weight that is normalized before use gives the same signal at any scale, to within this share.
 _NO_EFFECT = 1e-3
+
+_Key = Tuple[Optional[Block], Tuple[Parameter, ...]]  # tells a layer from one trace to the next
 
 
 @dataclass(frozen=True)
@@ -78,8 +82,8 @@ def calibrate(
     ``grad_req="null"`` or ``lr_mult=0``, or one that runs under ``autograd.pause()`` or before a
     ``detach``. A shared weight is scaled where it is first used.
 
-    The net runs once more at the end, and the figures are those of that pass. If its Python code
-    reads values, as with ``asscalar()``, it runs as often as it takes to get each layer right.
+    The net runs once more at the end, as a check. If its Python code reads values, as with
+    ``asscalar()``, the scaling and the check are repeated, up to ten times.
 
     This is for a net that is about to be trained. Rescaling changes what a trained net computes,
     so freeze the layers whose training you want to keep. Layers that come before a BatchNorm
@@ -144,36 +148,64 @@ class _Goal:
         return abs(signal / self.target - 1) <= self.tolerance
 
 
-class _Visit(NamedTuple):
-    layer: Layer
-    factor: float
-    note: str
-
-
 def _calibrate(run: TracedRun, goal: _Goal, net: ModelGraph) -> Calibration:
+    require_different_samples(net)
     scaler, reasons_in = Scaler(run, net), lru_cache(maxsize=1)(_reasons_to_leave)
-    visited: dict[tuple[Block | None, tuple[Parameter, ...]], _Visit] = {}
+    visited: dict[_Key, tuple[Layer, Rescaling]] = {}
 
     def visit(layer: Layer) -> None:
-        latest, key = scaler.latest(layer), (layer.operation.block, layer.weights)
-        is_repeat = (
-            key in visited and not scaler.is_first_use(layer) and visited[key].layer != layer
-        )
-        if latest.pre_activation in scaler.net.layer_at and not (latest.is_recurrent or is_repeat):
-            shared = "" if scaler.is_first_use(layer) else "shared with an earlier layer"
-            note = reasons_in(scaler.net)(latest) or shared
-            visited[key] = _rescale(scaler, layer, goal, note)
+        key, is_shared = (layer.operation.block, layer.weights), not scaler.is_first_use(layer)
+        is_repeat = is_shared and key in visited and _is_in(scaler.net, visited[key][0])
+        if _is_in(scaler.net, layer) and not (layer.is_recurrent or is_repeat):
+            note = reasons_in(scaler.net)(layer) or (_SHARED if is_shared else "")
+            signal = scaler.stats_of(layer).signal
+            earlier = visited[key][1] if key in visited else None
+            record = _as_found(run.name_of(layer), signal, note, earlier)
+            visited[key] = layer, record if record.note else _rescaled(scaler, layer, goal, record)
 
     scaler.run(visit, "calibrate")
-    records = [_record(run, scaler.outcome(one.layer), one) for one in visited.values()]
-    calibration = Calibration(filter(None, records))
-    if not calibration:
+    last = {layer: record for layer, record in visited.values() if _is_in(scaler.net, layer)}
+    if not last:
         raise ValueError(
             "net has nothing to examine: no dense or convolutional layer of it runs on this batch."
         )
-    _warn_of_misses([record for record in calibration if record.note == _NOT_CONVERGED], goal)
-    trainers.forget([*scaler.adjustments])
-    return calibration
+    # Put back the weights on which a factor had no effect, and those that the net no longer runs.
+    scaled = {w for layer, record in last.items() if record.factor != 1 for w in layer.weights}
+    if scaled != scaler.totals.keys():
+        run.adjuster.undo()
+        run.adjuster.apply({weight: scaler.totals[weight] for weight in scaled})
+    _warn_of_misses([record for record in last.values() if record.note == _NOT_CONVERGED], goal)
+    trainers.forget([*scaled])
+    return Calibration(last.values())
+
+
+def _is_in(net: ModelGraph, layer: Layer) -> bool:
+    return net.layer_at.get(layer.pre_activation) is layer
+
+
+def _as_found(name: str, signal: float, note: str, earlier: Rescaling | None) -> Rescaling:
+    """The record of a layer, before this pass changes it. An earlier pass may have done so."""
+    if earlier is None or earlier.factor == 1:
+        was_in_vain = earlier is not None and earlier.note == _NORMALIZED
+        return Rescaling(name, signal, signal, 1.0, _NORMALIZED if was_in_vain else note)
+    if math.isclose(signal, earlier.before, rel_tol=_NO_EFFECT):
+        return Rescaling(name, signal, signal, 1.0, _NORMALIZED)
+    return Rescaling(name, earlier.before * signal / earlier.after, signal, earlier.factor, note)
+
+
+def _rescaled(scaler: Scaler, layer: Layer, goal: _Goal, record: Rescaling) -> Rescaling:
+    found, factor = scaler.stats_of(layer), record.factor
+    for _ in range(goal.max_steps if scaler.may_adjust else 0):
+        if goal.is_met(found.signal) or found.is_rounding_noise:
+            break
+        step, earlier = math.sqrt(goal.target / found.signal), found
+        scaler.rescale(layer, step)
+        found = scaler.stats_of(layer)
+        if math.isclose(found.signal, earlier.signal, rel_tol=_NO_EFFECT * min(abs(step - 1), 1)):
+            return replace(record, note=_NORMALIZED)
+        factor *= step
+    note = "" if goal.is_met(found.signal) else _NOT_CONVERGED
+    return replace(record, after=found.signal, factor=factor, note=note)
 
 
 def _reasons_to_leave(net: ModelGraph) -> Callable[[Layer], str]:
@@ -205,40 +237,11 @@ def _statistics(net: ModelGraph, op: Operation) -> list[Parameter]:
     return [parameter for parameter in found if net.roles.get(parameter) == "statistic"]
 
 
-def _rescale(scaler: Scaler, layer: Layer, goal: _Goal, note: str) -> _Visit:
-    found, factor = scaler.stats_of(layer), 1.0
-    for _ in range(0 if note else goal.max_steps):
-        if goal.is_met(found.signal) or found.is_rounding_noise:
-            break
-        step, earlier = math.sqrt(goal.target / found.signal), found
-        scaler.rescale(layer, step)
-        found = scaler.stats_of(layer)
-        if abs(found.signal / earlier.signal - 1) < _NO_EFFECT * min(abs(step - 1), 1):
-            scaler.forget(layer)
-            break
-        factor *= step
-    return _Visit(layer, factor, note or ("" if goal.is_met(found.signal) else _NOT_CONVERGED))
-
-
-def _record(run: TracedRun, outcome: Outcome, visit: _Visit) -> Rescaling | None:
-    """With the figures of the net's own pass. None if the net no longer runs that layer."""
-    if not (outcome.before and outcome.expected and outcome.real):
-        return None
-    name, after = run.name_of(visit.layer), outcome.real.signal
-    if outcome.has_no_effect:
-        return Rescaling(name, after, after, 1.0, "its weight is normalized before use")
-    if visit.factor == 1:
-        return Rescaling(name, after, after, 1.0, visit.note)
-    before = after * outcome.before.signal / outcome.expected.signal
-    note = "a real forward pass gives another variance" if outcome.is_missed else visit.note
-    return Rescaling(name, before, after, visit.factor, note)
-
-
 def _warn_of_misses(missed: list[Rescaling], goal: _Goal) -> None:
     if missed:
         others = f" In all, {len(missed)} layers missed the target." if len(missed) > 1 else ""
         warn(
             f"'{missed[0].name}' did not converge: its variance across samples is "
-            f"{missed[0].after:.3g}, not {goal.target:g}.{others} Scaling cannot help zero weights "
-            "or a constant input; gluon_init.diagnose shows the cause."
+            f"{missed[0].after:.3g}, not {goal.target:g}.{others} Scaling cannot help zero "
+            "weights, a constant input, or a net that computes something else on each call."
         )

@@ -1,264 +1,218 @@
-"""New parts of a loaded model, and the values at which they leave its output as it was."""
+"""The departure for new parts of a loaded model: they start where they leave its output alone."""
 
 from __future__ import annotations
 
-from typing import Collection, Dict, Iterator, Mapping, NamedTuple, Union
+from typing import Collection, Dict, Optional
 
+import mxnet as mx
 import numpy as np
 
-from .._graph.branches import Branch
-from .._graph.curves import curve_between
+from .._graph.curves import curve_between, is_gate
 from .._graph.layers import Layer
 from .._graph.model import ModelGraph
 from .._graph.nodes import Operation, Value
 from .._graph.operators import Kind
-from .._graph.steering import Steering
-from .._graph.zeros import KEEPS_ZERO, IsZero, Zeros
+from .._mx.parameters import shape_of
 from .._mx.protocols import Parameter
+from .starts import Given, Start, constant, held_at, weights_at
 
 _KEEPS_VALUES = Kind.REARRANGING | Kind.DROPOUT | Kind.POOL
+_NEARLY_OPEN = 0.982  # a sigmoid at 4, from where it can still learn
+_ROUNDING_STEPS = 8  # the size of a faint value, which must not round to 0
 
+_KEEPS_OUTPUT = "It is new in a loaded model, and at this value it has no effect on the output."
+_FAINT = "It is new in a loaded model. At 0 it could not learn, so it starts tiny."
+_PASSES_ON = "It comes before a loaded layer, and starts by passing that layer's input on."
 
-class Level(NamedTuple):
-    """The one value that a layer's pre-activation, or a parameter, is to have throughout."""
-
-    value: float
-    is_faint: bool = False  # it only comes near, since exactly there it would get no gradient
-
-
-Levels = Dict[Union[Layer, Parameter], Level]
+_Found = Optional[Dict[Parameter, Start]]  # None where nothing new can do what is asked
 
 
 class Additions:
-    """Which parts must start at which level, and which cannot help changing the output."""
+    """Follow the values that differ from the loaded model's, and stop them where they join it."""
 
-    def __init__(
-        self,
-        net: ModelGraph,
-        new: Collection[Parameter],
-        kept: Collection[Parameter],
-        is_zero: IsZero,
-        steering: Mapping[Layer, Steering],
-    ) -> None:
-        self.levels: Levels = {}
-        # The layers before a kept one that can pass their inputs on, from this one onwards.
-        self.identities: dict[Layer, int] = {}
-        self.disturbing: set[Parameter] = set()
-        self.held: set[Parameter] = set()  # all those on which an unchanged output rests
-        self._net, self._flow, self._new, self._steering = net, net.flow, new, steering
-        old = [layer for layer in net.layer_at.values() if any(w in kept for w in layer.weights)]
-        if not old or not new:
+    def __init__(self, net: ModelGraph, given: Given) -> None:
+        self.starts: dict[Parameter, Start] = {}
+        # For each result that a new part has a share in, what the loaded model had in its place:
+        # an earlier value, times a number.
+        self.originals: dict[Value, tuple[Value, float]] = {}
+        self.joined: set[Parameter] = set()  # the parameters of those parts
+        self.in_the_way: set[Parameter] = set()  # those that change what a loaded layer reads
+        self._net, self._flow, self._given = net, net.flow, given
+        old = [one for one in net.layer_at.values() if any(w in given.loaded for w in one.weights)]
+        if not old or not given.new:
             return
-        self._old = set(old)
         self._layers = {layer.pre_activation: layer for layer in net.layers}
-        self._activations = {one.activation.output: one for one in net.layers if one.activation}
-        self._zeros = Zeros(net.flow, self._layers, is_zero)
-        self._before = net.flow.ancestors(
-            *(value for one in old for value in (one.input, one.weight))
-        )
+        activations = (layer.activation for layer in net.layers if layer.activation)
+        self._activated = {activation.output: activation for activation in activations}
+        self._old_inputs = {value for layer in old for value in (layer.input, layer.weight)}
+        self._before = net.flow.ancestors(*self._old_inputs)
         self._after = net.flow.descendants([layer.pre_activation for layer in old])
         self._from_first_input = net.flow.descendants(net.flow.graph.inputs[:1])
         leaves = net.flow.graph.parameters
-        # The values that differ from those of the loaded model.
-        self._changed = {value for value, (p, _) in leaves.items() if p not in kept}
-        self._joins: set[Operation] = set()
-        self._follow_changes()
-        for branch in filter(self._is_new_branch, net.branches):
-            levels = self._levels_for(branch.result, Level(0), after=branch.fork)
-            if levels and not any(level.is_faint for level in levels.values()):
-                self.levels.update(levels)
-
-    def _follow_changes(self) -> None:
-        for op in self._flow.graph.operations:
+        self._changed = {value for value, (p, _) in leaves.items() if p not in given.loaded}
+        for op in net.flow.graph.operations:
             touched = [value for value in op.operands if value in self._changed]
-            if not touched or (self._is_join(op, touched) and self._neutralise(op, touched)):
-                continue
-            layer = self._layers.get(op.outputs[0])
-            copied = self._first_copied_input(layer) if layer else None
-            if layer and copied is not None:
-                self.identities[layer] = copied
-            else:
+            if touched and not (self._absorbs(op, touched) or self._passes_on(op)):
                 self._changed.update(op.outputs)
-        read = [value for layer in self._old for value in (layer.input, layer.weight)]
-        self.disturbing.update(self._changed_parameters(read))
+        self.in_the_way = self._parameters_behind(self._old_inputs)
 
-    def _is_join(self, op: Operation, touched: list[Value]) -> bool:
-        """Whether it adds something new to a value of the loaded model, or multiplies the two."""
-        flow, result = self._flow, op.outputs[0]
-        if op.kind not in Kind.SUM | Kind.MULTIPLY:
+    def _absorbs(self, op: Operation, touched: list[Value]) -> bool:
+        """If this joins something new to the loaded model, hold that at 0, or a factor at 1."""
+        intact = self._intact_operand(op, touched)
+        if intact is None:
             return False
-        if any(reader.kind is Kind.REDUCE for reader in flow.consumers(result)):
-            is_score = op.kind is Kind.MULTIPLY and not flow.data.isdisjoint(touched)
-            if is_score:  # a new tower beside a loaded one
-                return False
-        candidates = op.operands[:1] if op.kind is Kind.SUBTRACT else op.operands
-        for intact in set(candidates).difference(touched):
-            if flow.shapes[intact] != flow.shapes[result]:
-                continue
-            # Ahead of all kept layers, a new table for the first input replaces the old one.
-            is_main_path = intact in self._from_first_input or result not in flow.data
-            if intact in self._after or (result in self._before and is_main_path):
-                return True
-        return False
-
-    def _neutralise(self, join: Operation, touched: list[Value]) -> bool:
-        self._joins.add(join)
-        neutral = Level(1 if join.kind is Kind.MULTIPLY else 0)
-        levels = self._levels_for_all(touched, neutral, after=-1)
-        if levels is None and neutral.value and (factor := self._factor_beside(join)):
-            levels = self._levels_for_all(touched, Level(1 / factor), after=-1)
-        if levels is None:
-            self.disturbing.update(self._changed_parameters(touched))
-            return False
-        self.levels.update(levels)
-        self.held.update(self._changed_parameters(touched))
-        if join.kind in Kind.SUM and self._shrinks_the_signal(join, touched):
-            self.disturbing.update(self._changed_parameters(touched))
+        self.joined |= self._parameters_behind(touched)
+        level = 1 / self._factor_beside(op) if op.kind is Kind.MULTIPLY else 0
+        self.originals[op.outputs[0]] = intact, level or 1
+        self.starts.update(self._all_at(touched, level) or {})
         return True
 
-    def _shrinks_the_signal(self, join: Operation, touched: list[Value]) -> bool:
-        """In ``0.8 * h + 0.2 * new(h)``, the first factor has come with the new part."""
-        flow = self._flow
-        intact = set(join.operands).difference(touched)
-        unscaled = [flow.producer[v].inputs[0] for v in intact if flow.is_made_by(v, Kind.SCALE)]
-        read = flow.ancestors(*touched, back_to=min(unscaled)) if unscaled else set()
-        return not read.isdisjoint(unscaled) and read.isdisjoint(intact)
+    def _intact_operand(self, op: Operation, touched: list[Value]) -> Value | None:
+        flow, result = self._flow, op.outputs[0]
+        if op.kind not in Kind.SUM | Kind.MULTIPLY:
+            return None
+        is_summed = any(reader.kind is Kind.REDUCE for reader in flow.consumers(result))
+        if is_summed and op.kind is Kind.MULTIPLY and not flow.data.isdisjoint(touched):
+            return None  # the score of a new tower against a loaded one
+        for value in op.operands[:1] if op.kind is Kind.SUBTRACT else op.operands:
+            if value in touched or flow.shapes[value] != flow.shapes[result]:
+                continue
+            # Ahead of all loaded layers, a new table for the first input replaces the old one.
+            is_main_path = value in self._from_first_input or result not in flow.data
+            if value in self._after or (result in self._before and is_main_path):
+                return value
+        return None
 
-    def _factor_beside(self, product: Operation) -> float | None:
-        """The number in ``h * 2 * sigmoid(u)``, which is there to make up for the sigmoid."""
-        before = (self._flow.producer.get(value) for value in product.inputs)
-        beside = (*before, self._flow.only_consumer(product.outputs[0]))
-        return next((op.affine[0] for op in beside if op and op.affine and not op.affine[1]), None)
+    def _passes_on(self, op: Operation) -> bool:
+        """If this is a new layer just before a loaded one, start it as the identity."""
+        flow, layer = self._flow, self._layers.get(op.outputs[0])
+        if not (layer and layer.matrix and layer.kind in ("dense", "convolution")):
+            return False
+        weight, geometry = layer.matrix
+        is_fresh = weight in self._given.new and weight not in self._given.redrawn
+        end = layer.activation.output if layer.activation else layer.pre_activation
+        path = flow.ahead(end, _KEEPS_VALUES)
+        is_read = (path[-1].outputs[0] if path else end) in self._old_inputs
+        if not (is_fresh and is_read) or layer.norm or geometry.groups > 1:
+            return False
+        is_joined = flow.is_made_by(layer.input, Kind.CONCAT)
+        column = 0
+        for part in flow.producer[layer.input].inputs if is_joined else [layer.input]:
+            if part not in self._changed and flow.shapes[part] == flow.shapes[end]:
+                self.starts[weight] = Start(_identity(layer, column), _PASSES_ON)
+                self.originals[end] = part, 1
+                self.joined.add(weight)
+                return True
+            column += flow.shapes[part][layer.input_axis]
+        return False
 
-    def _changed_parameters(self, values: list[Value]) -> Iterator[Parameter]:
+    def _parameters_behind(self, values: Collection[Value]) -> set[Parameter]:
         """Those through which these values differ from the loaded model's."""
-        pending, seen = list(values), set()
+        flow, pending, seen = self._flow, list(values), set()
         while pending:
             value = pending.pop()
             if value in self._changed and value not in seen:
                 seen.add(value)
-                if value in self._flow.producer:
-                    pending += self._flow.producer[value].operands
-                else:
-                    yield self._flow.graph.parameters[value][0]
+                pending += flow.producer[value].operands if value in flow.producer else ()
+        return {flow.graph.parameters[value][0] for value in seen if value not in flow.producer}
 
-    def _is_new_branch(self, branch: Branch) -> bool:
-        """One inside a part that is new as a whole, such as a head with residual blocks."""
-        is_near = branch.result in self._before or branch.skip in self._after
-        is_open = branch.is_residual and branch.join not in self._joins
-        return is_open and is_near and self._old.isdisjoint(branch.layers)
-
-    def _first_copied_input(self, layer: Layer) -> int | None:
-        """Where the loaded model's signal starts among a layer's inputs, if it can be passed on."""
-        if self._can_pass_on(layer, layer.input):
-            return 0
-        flow, start = self._flow, 0
-        is_joined = flow.is_made_by(layer.input, Kind.CONCAT)
-        for part in flow.producer[layer.input].inputs if is_joined else ():
-            if part in self._after and self._can_pass_on(layer, part):
-                return start
-            start += flow.shapes[part][layer.input_axis]
-        return None
-
-    def _can_pass_on(self, layer: Layer, signal: Value) -> bool:
-        flow = self._flow
-        is_square = flow.shapes[signal] == flow.shapes[layer.pre_activation]
-        is_plain = layer.kind in ("dense", "convolution") and layer.geometry.groups == 1
-        if not (is_square and is_plain and layer.matrix and self._is_free(layer)):
-            return False
-        if layer.norm or layer.gates or signal in self._changed:
-            return False
-        end = layer.pre_activation
-        if layer.activation:
-            earlier = self._net.activation_of.get(flow.source(signal, _KEEPS_VALUES))
-            curve, start, end = layer.activation
-            if start != layer.pre_activation or earlier is None:
-                return False
-            if not np.allclose(curve(earlier.values), earlier.values):
-                return False
-        path = flow.ahead(end, _KEEPS_VALUES)
-        end = path[-1].outputs[0] if path else end
-        return bool(flow.only_consumer(layer.input)) and any(one.input == end for one in self._old)
-
-    def _is_free(self, layer: Layer) -> bool:
-        is_new = all(weight in self._new for weight in layer.weights)
-        has_no_offset = layer.bias is None or layer.bias in self._zeros
-        return is_new and (has_no_offset or all(bias in self._new for bias in layer.biases))
-
-    def _levels_for_all(
-        self, values: Collection[Value], level: Level, after: Value
-    ) -> Levels | None:
-        found: Levels = {}
+    def _all_at(self, values: Collection[Value], level: float) -> _Found:
+        found: dict[Parameter, Start] = {}
         for value in values:
-            levels = self._levels_for(value, level, after)
-            if levels is None:
+            starts = self._at(value, level)
+            if starts is None:
                 return None
-            found.update(levels)
+            found.update(starts)
         return found
 
-    def _levels_for(self, value: Value, level: Level, after: Value) -> Levels | None:
-        """What brings a value to this level for any batch; None if nothing new can.
-
-        Of the values that depend on the batch, only those later than ``after`` may be changed.
-        """
+    def _at(self, value: Value, level: float, is_faint: bool = False) -> _Found:
+        """What holds a value at this level for any batch, or if ``is_faint`` just beside it."""
         flow = self._flow
-        if not level.value and value in self._zeros:
-            return {}
-        if value not in self._changed or (value in flow.data and value <= after):
+        if value not in self._changed:
             return None
         if value in flow.graph.parameters:
-            parameter, _ = flow.graph.parameters[value]
-            return {parameter: level} if parameter in self._new else None
-        if layer := self._layers.get(value):
-            has_offset = bool(layer.biases) or layer.kind == "embedding"
-            is_possible = self._is_free(layer) and not layer.is_recurrent
-            if not is_possible or (level.value and not has_offset):
-                return None
-            if layer in self._steering:
-                return {} if level.value in self._steering[layer].neutral else None
-            return {layer: level}
-        op, owner = flow.producer[value], self._activations.get(value)
-        if owner and owner.activation and owner.activation.input != value:
-            return self._levels_before_curve(owner.activation.input, value, level, after)
-        return self._levels_before(op, level, after)
-
-    def _levels_before(self, op: Operation, level: Level, after: Value) -> Levels | None:
-        if op.kind is Kind.NORM:
-            return self._levels_of_norm(op, level, after)
-        if op.kind in Kind.MULTIPLY | Kind.PRODUCT and not level.value:
-            # One factor is enough, and a second zero would leave both without a gradient.
-            factors = sorted(op.operands, key=self._flow.data.__contains__)
-            ways = (self._levels_for(factor, level, after) for factor in factors)
-            possible = [way for way in ways if way is not None]
-            return min(possible, key=_cost, default=None)
+            return self._parameter_at(flow.graph.parameters[value][0], level, is_faint)
+        if value in self._layers:
+            return self._layer_at(self._layers[value], level, is_faint)
+        op, activation = flow.producer[value], self._activated.get(value)
+        if activation and activation.input != value:
+            return self._before_curve(activation.input, value, level, is_faint)
         if op.kind in Kind.ELEMENTWISE and len(op.inputs) == 1:
-            return self._levels_before_curve(op.inputs[0], op.outputs[0], level, after)
-        if op.kind in KEEPS_ZERO:
-            return self._levels_for(op.inputs[0], level, after)
-        all_alike = Kind.CONCAT | (Kind.MULTIPLY if level.value == 1 else Kind.SUM)
-        if op.kind in all_alike and level.value in (0, 1):
-            return self._levels_for_all(op.operands, level, after)
+            return self._before_curve(op.inputs[0], value, level, is_faint)
+        if op.kind is Kind.NORM and (scales := op.inputs_as("scale")):
+            silenced = self._at(scales[0], 0, is_faint or op.row.rectifies)
+            shifted = self._all_at(op.inputs_as("shift"), level)
+            return None if silenced is None or shifted is None else {**silenced, **shifted}
+        if op.kind in Kind.MULTIPLY | Kind.PRODUCT and not level:
+            # One factor is enough, and a second zero would leave both without a gradient.
+            factors = sorted(op.operands, key=flow.data.__contains__)
+            ways = (self._at(factor, 0, is_faint) for factor in factors)
+            return min((way for way in ways if way is not None), key=_cost, default=None)
+        if op.kind in Kind.MOVING | Kind.DROPOUT | Kind.POOL:
+            return self._at(op.inputs[0], level, is_faint)
+        if op.kind is Kind.CONCAT or (op.kind in Kind.SUM and not level):
+            return self._all_at(op.operands, level)
         return None
 
-    def _levels_before_curve(
-        self, start: Value, end: Value, level: Level, after: Value
-    ) -> Levels | None:
+    def _before_curve(self, start: Value, end: Value, level: float, is_faint: bool) -> _Found:
         curve = curve_between(self._flow, start, end)
-        earlier = curve.solve(level.value)
+        is_opening = curve.is_gate and level == 1
+        earlier = float(curve.inverse(_NEARLY_OPEN)) if is_opening else curve.solve(level)
         if earlier is None:
             return None
-        is_faint = level.is_faint or (earlier == 0 and not curve.is_smooth_at_zero)
-        return self._levels_for(start, Level(earlier, is_faint), after)
+        return self._at(start, earlier, is_faint or (earlier == 0 and not curve.is_smooth_at_zero))
 
-    def _levels_of_norm(self, op: Operation, level: Level, after: Value) -> Levels | None:
-        scales, shifts = op.inputs_as("scale"), op.inputs_as("shift")
-        if not any(p.grad_req != "null" for scale in scales for p in self._flow.origins(scale)):
+    def _parameter_at(self, parameter: Parameter, level: float, is_faint: bool) -> _Found:
+        if parameter not in self._given.new:
+            return {} if not level and self._given.is_zero(parameter) else None
+        initializer = constant(level + is_faint * _faint(parameter), parameter)
+        return {parameter: Start(initializer, _FAINT if is_faint else _KEEPS_OUTPUT)}
+
+    def _layer_at(self, layer: Layer, level: float, is_faint: bool) -> _Found:
+        given, own = self._given, (*layer.weights, *layer.biases)
+        settled = [parameter for parameter in own if parameter not in given.new]
+        has_offset = layer.kind == "embedding" or any(bias in given.new for bias in layer.biases)
+        if layer.is_recurrent or (level and not has_offset) or not all(map(given.is_zero, settled)):
             return None
-        is_faint = level.is_faint or op.row.rectifies
-        silenced = self._levels_for_all(scales, Level(0, is_faint), after)
-        shifted = self._levels_for_all(shifts, Level(level.value), after)
-        return None if silenced is None or shifted is None else {**silenced, **shifted}
+        found = dict(held_at(layer, level, _KEEPS_OUTPUT))
+        if not level and self._has_zero_factor(layer.input):
+            return {bias: found[bias] for bias in layer.biases}  # the branch has its zero already
+        if is_faint:
+            found.update(weights_at(self._net, layer, _faint(layer.weights[0]), _FAINT))
+        return {parameter: start for parameter, start in found.items() if parameter in given.new}
+
+    def _has_zero_factor(self, value: Value) -> bool:
+        flow = self._flow
+        product = flow.source(value, Kind.TRANSPARENT)
+        if not flow.is_made_by(product, Kind.MULTIPLY | Kind.PRODUCT):
+            return False
+        factors = (flow.origins(factor) for factor in flow.producer[product].inputs)
+        return any(found and all(map(self._given.is_zero, found)) for found in factors)
+
+    def _factor_beside(self, product: Operation) -> float:
+        """The number in ``h * 2 * sigmoid(u)``, which is there to make up for the sigmoid."""
+        flow = self._flow
+        if not any(is_gate(flow, value) for value in product.inputs):
+            return 1
+        beside = (*map(flow.producer.get, product.inputs), flow.only_consumer(product.outputs[0]))
+        factors = (op.affine[0] for op in beside if op and op.affine and op.kind is Kind.SCALE)
+        return max([1, *factors])
 
 
-def _cost(levels: Levels) -> tuple[bool, bool]:
-    return bool(levels), any(level.is_faint for level in levels.values())
+def _cost(starts: dict[Parameter, Start]) -> tuple[bool, bool]:
+    return bool(starts), any(start.reason == _FAINT for start in starts.values())
+
+
+def _faint(parameter: Parameter) -> float:
+    return _ROUNDING_STEPS * float(np.spacing(np.ones(1, parameter.dtype))[0])
+
+
+def _identity(layer: Layer, first_column: int) -> mx.init.Constant:
+    """A kernel is 0 outside its centre."""
+    assert layer.matrix
+    parameter, geometry = layer.matrix
+    weight = np.zeros(shape_of(parameter) or (), np.float32)
+    kernel = np.moveaxis(weight, (geometry.out_axis, geometry.in_axis), (0, 1))
+    matrix = kernel[(..., *((size - 1) // 2 for size in kernel.shape[2:]))]
+    np.fill_diagonal(matrix[:, first_column:], 1)
+    return mx.init.Constant(weight)

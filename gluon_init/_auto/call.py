@@ -7,17 +7,19 @@ from typing import Any, Callable, Optional
 import mxnet as mx
 
 from .. import _checks, _undo
+from .._analysis.constant_prediction import fit_offsets
 from .._analysis.loss import Loss, LossFunction, split_loss
+from .._analysis.scaler import require_different_samples
 from .._graph.model import ModelGraph
 from .._mx import parameters
+from .._mx.adjustments import Adjustment
 from .._mx.protocols import Context
 from .._planning import filler
 from .._planning.plan import Plan
 from .._planning.rules import Rules
 from .._trace.run import TracedRun
-from . import selection
+from . import loaded_output, scales, selection
 from .explanation import explain
-from .scales import fit
 
 
 def auto_initialize(
@@ -31,37 +33,29 @@ def auto_initialize(
     train_mode: bool = True,
     **keywords: Any,
 ) -> Plan:
-    """Give each parameter the start that its place in the net calls for.
+    """Give a net a plain start, and depart from it only where the net's structure calls for that.
 
-    It runs one batch to see which operators the net uses, chooses an initializer for each
-    parameter, and then scales each layer on that batch. It trains nothing.
+    It runs one batch to see which operators the net uses. An ordinary weight then gets Glorot's
+    uniform distribution, counted over its layer's real connections, and an ordinary bias is 0.
+    An embedding table starts small. Nothing is trained. These are the departures:
 
     ==========================================  ===============================================
     Place                                       Start
     ==========================================  ===============================================
     Anything new that joins a loaded model      whatever leaves that model's output as it was
-    A layer that steers another signal          zero weights, and the bias that changes nothing
-    A last layer, if ``loss`` is given          small, with the bias that minimises the loss
-    The end of a residual branch                small
-    A deep stack of ReLU, GELU and their kin    :class:`LooksLinear`
-    Another deep stack without skips or norms   :class:`DeltaOrthogonal`, with centring biases
+    A layer that tells a sampler where to look  zero weights, and the bias that moves nothing
+    A layer whose result goes into an ``exp``   small
     A recurrent layer                           :class:`Recurrent`, for the batch's length
     A highway gate                              :meth:`HighwayBias.for_depth`
-    A layer behind gates that were left open    the identity
-    A layer that only a norm reads              :class:`FanIn`, scaled small
-    The first layer before sin(ω·u)             large, in proportion to ω
-    An embedding that is tied, combined with    small
-    another, or read by attention
-    Any other layer                             :class:`FanIn`, with zero biases
+    The end of one of many residual branches    small
+    A deep stack of ReLU, GELU and their kin    :class:`LooksLinear`, scaled on the batch
+    A deep stack of tanh, sigmoid and others    :class:`DeltaOrthogonal`, scaled and centred
     ==========================================  ===============================================
 
-    A layer steers if it feeds an ``exp``, scales or shifts another signal, gates a residual
-    branch, or tells a sampler where to look. Gates that pass through a sigmoid do not count,
-    because they have no value that changes nothing.
-
-    Rules win over this table. So does a value that a layer's own initializer sets on purpose,
-    such as a gate, a prior or a small head, but not a generic scheme such as Xavier. A parameter
-    whose use is not understood gets the fan-in rule and a note.
+    Rules win over all of this. Any initializer that a layer was built with wins over the plain
+    start. It wins over a departure only if it sets values on purpose, as for a gate or a prior,
+    and is no generic scheme such as Xavier. A parameter whose use is not understood gets the
+    fan-in rule and a note.
 
     Parameters
     ----------
@@ -71,12 +65,13 @@ def auto_initialize(
         One batch of real data, as ``net`` takes it, in NumPy or MXNet arrays.
     loss
         A function from the net's output on this batch to the loss, as one number or one for each
-        sample. With it, the net starts at the best constant prediction, such as the targets'
-        mean, and hidden layers start smaller. A last layer that is recurrent, or whose result is
-        normalized, keeps its usual start. If the net has an input named ``loss``, that gets this
-        argument instead.
+        sample. With it, the last biases are set so that the net starts at the best constant
+        prediction, such as the targets' mean. Only outputs that the loss reads count, and a best
+        constant that lies at infinity is passed over. The search calls the function about 100
+        times at most, and a few times more for each last layer. If the net has an input named
+        ``loss``, that gets this argument instead.
     rules
-        As in :func:`initialize`. The further value ``"auto"`` asks for this table, so
+        As in :func:`initialize`. The further value ``"auto"`` asks for the start above, so
         ``{"head": "auto", "*": "keep"}`` starts the head alone. If its key names parameters, it
         also overrides their layer's own initializer.
     seed
@@ -101,7 +96,8 @@ def auto_initialize(
     TypeError, ValueError
         As in :func:`initialize`, and if the batch does not suit the net, has fewer than two
         different samples, or leads to NaN; or if ``loss`` raises, is not finite or ignores the
-        output. After any error or Ctrl-C, the net is as it was.
+        output; or if an earlier ``initialize`` has given values to only a part of the net, and
+        left the rest deferred. After any error or Ctrl-C, the net is as it was.
 
     Examples
     --------
@@ -109,7 +105,7 @@ def auto_initialize(
     >>> net.add(nn.Dense(8, activation="relu"), nn.Dense(2))
     >>> done = auto_initialize(net, np.random.randn(64, 4), seed=0)
     >>> [entry.reason for entry in done if entry.name.endswith("weight")]
-    ['It is a hidden layer, followed by relu.', "It makes the net's output."]
+    ['It is an ordinary weight.', 'It is an ordinary weight.']
     """
     seed = None if seed is None else _checks.integer("seed", seed)
     contexts = None if ctx is None else parameters.as_contexts(ctx)
@@ -121,11 +117,16 @@ def auto_initialize(
 
     def job() -> Plan:
         model = _described(run, contexts)
-        chosen = selection.choose(run, model, rules, force_reinit, has_loss=loss is not None)
+        require_different_samples(model)
+        chosen = selection.choose(run, model, rules, force_reinit)
         restorers.insert(0, filler.snapshot(chosen.choices, seed))
         filler.fill(chosen.choices, selection.FALLBACK, seed, contexts)
         run.finish([*model.flow.parameter_shapes])
-        return explain(chosen, fit(run, chosen, objective))
+        remarks = loaded_output.check(run, model, chosen.additions, chosen.starts)
+        scaled, adjustments = scales.scale(run, model, chosen.starts)
+        shifts = fit_offsets(run, scaled, objective, chosen.free_offsets()) if objective else {}
+        run.adjuster.apply({offset: Adjustment(shift=shift) for offset, shift in shifts.items()})
+        return explain(model, chosen.choices, adjustments, shifts, remarks)
 
     return run.exclusively(job, _undo.in_turn(restorers))
 

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Mapping
+from typing import Collection, Mapping
 
 import numpy as np
 
 from .._graph.model import ModelGraph
 from .._mx.adjustments import Adjustment
 from .._mx.protocols import Parameter
-from .._planning.plan import Plan, PlanEntry, entry
+from .._planning.plan import Plan, entry
 from .._planning.precedence import Choice
 from .._planning.rules import KEEP
-from .scales import Fitted
-from .selection import Selection, is_ours
 
 _NOT_UNDERSTOOD = "The library cannot tell what it does, so it gets a default initializer."
 _DID_NOT_RUN = "The net did not use it on this batch, so it gets a default initializer."
@@ -22,40 +20,28 @@ _NOTES = {_NOT_UNDERSTOOD: "its use was not understood", _DID_NOT_RUN: "did not 
 _MINIMISES_LOSS = "It is set to the constant prediction that has the lowest loss on the batch."
 
 
-def explain(selection: Selection, fitted: Fitted) -> Plan:
+def explain(
+    net: ModelGraph,
+    choices: list[Choice],
+    adjustments: Mapping[Parameter, Adjustment],
+    fitted: Collection[Parameter],
+    remarks: Mapping[Parameter, str],
+) -> Plan:
     entries = []
-    for choice in selection.choices:
-        parameter = choice.param.parameter
-        planned = _entry(selection.net, choice, fitted.adjustments)
-        if is_ours(choice):
-            notes = (
-                planned.note,
-                selection.proposal.notes.get(parameter),
-                fitted.notes.get(parameter),
-            )
-            planned = replace(planned, note="; ".join(filter(None, notes)))
-        if parameter in fitted.offsets:
-            planned = replace(planned, reason=_MINIMISES_LOSS)
-        entries.append(planned)
+    for choice in choices:
+        planned, parameter = entry(choice), choice.param.parameter
+        reason, std = planned.reason or _other_reason(net, choice), planned.std
+        notes = [planned.note, _NOTES.get(reason)]
+        factor, shift = adjustments.get(parameter, Adjustment())
+        if parameter in fitted or np.any(shift):
+            reason, std = _MINIMISES_LOSS if parameter in fitted else reason, None
+            notes.append("set on the batch")
+        elif factor != 1:
+            std = std and std * float(factor)
+            notes.append(f"× {factor:.3g} on the batch")
+        note = "; ".join(filter(None, [*notes, remarks.get(parameter)]))
+        entries.append(replace(planned, std=std, note=note, reason=reason))
     return Plan(entries)
-
-
-def _entry(
-    net: ModelGraph, choice: Choice, adjustments: Mapping[Parameter, Adjustment]
-) -> PlanEntry:
-    planned, adjustment = entry(choice), adjustments.get(choice.param.parameter)
-    reason, std = planned.reason or _other_reason(net, choice), planned.std
-    notes = [planned.note, _NOTES.get(reason)]
-    if adjustment and np.any(adjustment.shift):
-        std = None
-        notes.append("set on the batch")
-    elif adjustment:
-        factors = np.ravel(adjustment.factor)
-        # A highway layer's gates keep a factor of 1, and units that steer get 0.
-        factor = float(factors[np.argmax((factors != 1) & (factors != 0))])
-        std = std and std * float(np.sqrt(np.mean(factors**2)))
-        notes.append(f"× {factor:.3g} on the batch")
-    return replace(planned, std=std, note="; ".join(filter(None, notes)), reason=reason)
 
 
 def _other_reason(net: ModelGraph, choice: Choice) -> str:

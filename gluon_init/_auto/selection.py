@@ -1,15 +1,18 @@
-"""Put the table's suggestions through the usual order of precedence."""
+"""Propose a start for each parameter, and put that through the usual order of precedence."""
 
 from __future__ import annotations
 
 import math
+from itertools import chain
 from typing import NamedTuple
 
 import mxnet as mx
 
-from .._graph.model import ModelGraph, with_zeros
+from .._graph.model import ModelGraph
 from .._graph.operators import Kind
+from .._initializers.base import is_default_bias
 from .._initializers.fan_in import FanIn
+from .._layer_info import LayerInfo
 from .._mx import arrays, parameters
 from .._mx.protocols import Array, Parameter
 from .._planning import inventory, precedence, schemes, validation
@@ -18,70 +21,104 @@ from .._planning.plan import is_missing
 from .._planning.precedence import Choice, Suggestion
 from .._planning.rules import AUTO, KEEP, Rule, Rules, parse
 from .._trace.run import TracedRun
-from .placements import Given
-from .suggestions import Proposal, propose
+from . import depth, gates, steering
+from .additions import Additions
+from .starts import Given, Start, plain_starts
 
 FALLBACK = FanIn()
-# A head's own initializer is small on purpose if it has less than this share of Glorot's σ.
-_SMALL_ON_PURPOSE = 0.5
+# After the additions to a loaded model, the first of these that has a start for a parameter wins.
+DEPARTURES = (
+    steering.sampling_positions,
+    steering.exponents,
+    gates.recurrent_layers,
+    gates.highway_gates,
+    depth.residual_branches,
+    depth.deep_stack,
+)
 
 
 class Selection(NamedTuple):
-    net: ModelGraph  # which now knows the parameters that are to be 0
     choices: list[Choice]
-    proposal: Proposal
-    kept: set[Parameter]  # those that keep their values
+    starts: dict[Parameter, Start]  # those that have won
+    additions: Additions
 
-    @property
-    def new(self) -> set[Parameter]:
-        return {choice.param.parameter for choice in self.choices if is_ours(choice)}
+    def free_offsets(self) -> set[Parameter]:
+        """Those that a loss may set. "zeros" is Gluon's default, so it counts as no choice."""
+        zeros = {
+            choice.param.parameter
+            for choice in self.choices
+            if choice.is_filled and choice.source == "layer"
+            if is_default_bias(choice.param.own_initializer)
+        }
+        return (self.starts.keys() | zeros) - self.additions.joined
 
 
-def choose(
-    run: TracedRun, net: ModelGraph, rules: Rules | None, force_reinit: bool, has_loss: bool
-) -> Selection:
+def choose(run: TracedRun, net: ModelGraph, rules: Rules | None, force_reinit: bool) -> Selection:
     params = inventory.read(run.net, takes_flat_rnns=True)
     parsed = parse(rules, params, takes_auto=True)
     with_values = set(filter(parameters.has_values, run.names))
     frozen = dict.fromkeys(_frozen(net, with_values), Suggestion(None, KEEP, "frozen"))
-    small_heads = _small_heads(net, params, parsed)
 
     def chosen(suggestions: dict[Parameter, Suggestion]) -> list[Choice]:
-        wanted = {p: found for p, found in suggestions.items() if p not in small_heads}
-        return precedence.choose(params, FALLBACK, parsed, force_reinit, {**wanted, **frozen})
+        return precedence.choose(params, FALLBACK, parsed, force_reinit, {**suggestions, **frozen})
 
     # A layer's start depends on which of its neighbours are new, so that is found out first.
     anything = dict.fromkeys(net.roles, Suggestion(None, mx.init.Zero(), "anything"))
-    first_choices = chosen(anything)
-    new = {choice.param.parameter for choice in first_choices if is_ours(choice)}
-    kept = {choice.param.parameter for choice in first_choices if not choice.is_filled}
-    others = {c.param.parameter: c for c in first_choices if not is_ours(c)}
+    given = _given(net, chosen(anything), with_values)
+    additions = Additions(net, given)
+    starts = _proposals(net, given, additions)
+    for parameter in _with_own_initializers(params, parsed):
+        if parameter in starts and starts[parameter].yields:
+            del starts[parameter]
+    choices = chosen({**_for_lone_vectors(params), **_as_suggestions(net, starts)})
+    _check(net, choices, parsed)
+    won = (choice.param.parameter for choice in choices if _is_ours(choice))
+    return Selection(choices, {parameter: starts[parameter] for parameter in won}, additions)
+
+
+def _is_ours(choice: Choice) -> bool:
+    """Whether a proposed start won, and is to be carried out."""
+    return choice.is_filled and bool(choice.reason)
+
+
+def _given(net: ModelGraph, choices: list[Choice], with_values: set[Parameter]) -> Given:
+    new = {choice.param.parameter for choice in choices if _is_ours(choice)}
+    loaded = {choice.param.parameter for choice in choices if not choice.is_filled}
+    settled = {choice.param.parameter: choice for choice in choices if not _is_ours(choice)}
 
     def is_zero(parameter: Parameter) -> bool:
-        if parameter in new:
-            return net.roles[parameter] in ("bias", "shift")
-        values = _fixed_values(net, others[parameter])
+        values = _fixed_values(net, settled[parameter]) if parameter in settled else None
         return values is not None and not values.any()
 
-    gates = (bias for layer in net.layers if layer.is_highway for bias in layer.biases)
-    gate_biases = {bias: _fixed_values(net, others[bias]) for bias in gates if bias in others}
-    known = {bias: values for bias, values in gate_biases.items() if values is not None}
-    net = with_zeros(net, is_zero)
-    proposal = propose(net, Given(new, kept, new & with_values, is_zero, known, has_loss))
-    choices = chosen({**_for_lone_vectors(params), **proposal.suggestions})
-    validation.check(choices, None, parsed)
-    for choice in filter(is_missing, choices):
-        raise ValueError(f"'{choice.param.name}' is a constant without values. Load them first.")
-    aimed_at = {s for r in parsed if r.initializer is not KEEP for s in (*r.named, *r.enclosed)}
-    is_in_vain = any(choice.has_old_values and choice.param in aimed_at for choice in choices)
-    if is_in_vain or not any(choice.is_filled for choice in choices):
-        validation.warn_of_idle_auto(choices, parsed)
-    return Selection(net, choices, proposal, kept)
+    return Given(new, loaded, new & with_values, is_zero)
 
 
-def is_ours(choice: Choice) -> bool:
-    """Whether the table's suggestion won, and is to be carried out."""
-    return choice.is_filled and bool(choice.reason)
+def _proposals(net: ModelGraph, given: Given, additions: Additions) -> dict[Parameter, Start]:
+    starts = dict(additions.starts)
+    for parameter, start in chain.from_iterable(depart(net, given) for depart in DEPARTURES):
+        starts.setdefault(parameter, start)
+    for parameter, start in plain_starts(net, given):
+        starts.setdefault(parameter, start._replace(yields=True))
+    return starts
+
+
+def _with_own_initializers(params: list[ParamInfo], rules: list[Rule]) -> list[Parameter]:
+    """Unless a rule of "auto" names them."""
+    named = {param for rule in rules if rule.initializer is AUTO for param in rule.named}
+    return [param.parameter for param in params if not (param.has_plain_start or param in named)]
+
+
+def _as_suggestions(net: ModelGraph, starts: dict[Parameter, Start]) -> dict[Parameter, Suggestion]:
+    """The graph knows a weight's axes even in a block of the user's own."""
+    infos: dict[Parameter, LayerInfo] = {}
+    for layer in net.layers:
+        if layer.matrix and not layer.is_fused_rnn:
+            matrix, geometry = layer.matrix
+            if len(shape := net.flow.parameter_shapes[matrix]) > 1:
+                fans = geometry.fans(shape)
+                info = geometry.layer_info("weight", fans, fans[0], len(layer.biases))
+                infos.setdefault(matrix, info)
+    return {p: Suggestion(infos.get(p), one.initializer, one.reason) for p, one in starts.items()}
 
 
 def _for_lone_vectors(params: list[ParamInfo]) -> dict[Parameter, Suggestion]:
@@ -94,26 +131,22 @@ def _for_lone_vectors(params: list[ParamInfo]) -> dict[Parameter, Suggestion]:
     }
 
 
-def _small_heads(net: ModelGraph, params: list[ParamInfo], rules: list[Rule]) -> set[Parameter]:
-    """Those whose own initializer is small, unless all layers share it or a rule overrides it."""
-    # The initializer of a table that the head shares was chosen for the table.
-    tables = {w for layer in net.layers if layer.kind == "embedding" for w in layer.weights}
-    heads = {weight for head in net.heads for weight in head.weights} - tables
-    weights = [param for param in params if net.roles.get(param.parameter) == "weight"]
-    own = {p: precedence.own_initializer(p) for p in weights if p.own_initializer is not None}
-    overridden = {param for rule in rules if rule.initializer is AUTO for param in rule.named}
-    spreads = {param: schemes.std(own[param], param.known_shape()) for param in own}
-    hidden = [param for param in weights if param.parameter not in heads]
-    found = set()
-    for param, spread in spreads.items():
-        if param.parameter not in heads or param in overridden or not spread:
-            continue
-        info = param.layer_info()
-        glorot = math.sqrt(2 / ((info.fan_in or 1) + (info.fan_out or 1)))
-        is_everywhere = bool(hidden) and all(spreads.get(other) == spread for other in hidden)
-        if spread < _SMALL_ON_PURPOSE * glorot and not is_everywhere:
-            found.add(param.parameter)
-    return found
+def _check(net: ModelGraph, choices: list[Choice], rules: list[Rule]) -> None:
+    validation.check(choices, None, rules)
+    for choice in filter(is_missing, choices):
+        raise ValueError(f"'{choice.param.name}' is a constant without values. Load them first.")
+    kept = [choice.param for choice in choices if choice.has_old_values]
+    ran = (choice.param for choice in choices if choice.param.parameter in net.roles)
+    pending = [param for param in ran if parameters.is_deferred(param.parameter)]
+    if kept and pending:
+        raise ValueError(
+            f"initialize() has given '{kept[-1].name}' values, and has left '{pending[0].name}' "
+            "for the first forward pass, so what is trained cannot be told from what is new. "
+            "Remove that call. If nothing in the net is trained, force_reinit=True works too."
+        )
+    aimed_at = {p for r in rules if r.initializer is not KEEP for p in (*r.named, *r.enclosed)}
+    if not aimed_at.isdisjoint(kept) or not any(choice.is_filled for choice in choices):
+        validation.warn_of_idle_auto(choices, rules)
 
 
 def _fixed_values(net: ModelGraph, choice: Choice) -> Array | None:

@@ -22,13 +22,12 @@ class Adjustment(NamedTuple):
     factor: Array | float = 1.0
     shift: Array | float = 0.0
 
-    def of(self, array: Tensor, out: Tensor | None = None) -> Tensor:
+    def apply_to(self, array: Tensor) -> None:
         if np.ndim(self.factor) == 0 and not np.any(self.shift):
-            scaled: Tensor = mx.nd._internal._mul_scalar(array, scalar=self.factor, out=out)
-            return scaled
-        adjusted = array.asnumpy() * np.asarray(self.factor) + self.shift
-        result: Tensor = mx.nd.array(adjusted, array.context, array.dtype)
-        return result if out is None else result.copyto(out)
+            mx.nd._internal._mul_scalar(array, scalar=self.factor, out=array)
+        else:
+            adjusted = array.asnumpy() * np.asarray(self.factor) + self.shift
+            mx.nd.array(adjusted, array.context, array.dtype).copyto(array)
 
     def then(self, later: Adjustment) -> Adjustment:
         return Adjustment(self.factor * later.factor, self.shift * later.factor + later.shift)
@@ -47,15 +46,15 @@ class Adjuster:
 
     def __init__(self) -> None:
         self._done: list[tuple[Tensor, Adjustment, Tensor | None]] = []
+        self._room = _VALUES_COPIED
 
     def apply(self, adjustments: Mapping[Parameter, Adjustment]) -> None:
         def job() -> None:
-            room = _VALUES_COPIED
             for parameter, adjustment in adjustments.items():
                 for array in map(arrays.classic, parameter._data or ()):
-                    room -= math.prod(array.shape)
-                    copy = array.copy() if room >= 0 or not np.all(adjustment.factor) else None
-                    adjustment.of(array, out=array)
+                    self._room -= math.prod(array.shape)
+                    copy = array.copy() if self._room >= 0 else None
+                    adjustment.apply_to(array)
                     self._done.append((array, adjustment, copy))
 
         _private_thread.run(job)
@@ -65,7 +64,7 @@ class Adjuster:
             while self._done:
                 array, adjustment, copy = self._done.pop()
                 if copy is None:
-                    adjustment.inverse().of(array, out=array)
+                    adjustment.inverse().apply_to(array)
                 else:
                     copy.copyto(array)
 

@@ -22,7 +22,7 @@ from support import (
 )
 
 from gluon_init import FanIn, Highway, calibrate, diagnose
-from gluon_init._analysis import scaler
+from gluon_init._analysis import progress
 
 X = normal(64, 8).asnumpy()
 
@@ -140,7 +140,7 @@ def test_progress_shows_only_in_a_long_run_on_a_terminal(wait, is_terminal, show
     stream = io.StringIO()
     stream.isatty = lambda: is_terminal
     monkeypatch.setattr("sys.stderr", stream)
-    monkeypatch.setattr(scaler, "_SECONDS_BEFORE_PROGRESS", wait)
+    monkeypatch.setattr(progress, "_SECONDS_BEFORE_SHOWING", wait)
     calibrate(started(nn.Dense(4)), X)
     assert ("calibrate: layer 1 of 1" in stream.getvalue()) == shown
     assert "\n" not in stream.getvalue()

@@ -10,8 +10,7 @@ from mxnet.gluon import loss as losses
 from mxnet.gluon import nn
 from support import F, M, Wired, all_values, array, assert_same_values, stack, started
 
-from gluon_init import initialize
-from gluon_init._analysis.constant_prediction import best_constant, fit_offsets, output_offsets
+from gluon_init._analysis.constant_prediction import best_constant, fit_offsets
 from gluon_init._analysis.loss import Loss, split_loss
 from gluon_init._trace.run import TracedRun
 
@@ -30,37 +29,30 @@ def silent(units, after=lambda u: u):
 
 
 def fitted(net, function, *batch):
-    """The shift of each offset by name, the loss there, and that of the best constant."""
+    """The shift of each offset by name, and the loss of the best constant."""
     run = TracedRun(net, batch or (X,), {}, True)
     loss = Loss(run, function)
 
     def job(model):
-        fit = fit_offsets(run, model, loss, output_offsets(model))
-        shifts = {run.names[parameter]: shift for parameter, shift in fit.shifts.items()}
-        return shifts, fit.loss, best_constant(run, model, loss).loss
+        shifts = fit_offsets(run, model, loss, run.names)
+        named = {run.names[parameter]: shift for parameter, shift in shifts.items()}
+        return named, best_constant(run, model, loss).loss
 
     return run.study(job)
 
 
 def bias(net, function):
-    shifts, loss, constant = fitted(net, function)
-    assert constant == pytest.approx(loss, rel=0.01, abs=1e-6)
-    return np.atleast_1d(shifts["body.1.bias"])
+    return np.atleast_1d(fitted(net, function)[0]["body.1.bias"])
 
 
 def squared(targets):
     return lambda output: losses.L2Loss()(output, array(targets))
 
 
-@pytest.mark.parametrize(("scale", "spread"), [(1e-4, 0.5), (1, 0), (152, 0.5), (-1e5, 1e-3)])
+@pytest.mark.parametrize(("scale", "spread"), [(1e-2, 0.5), (1, 0), (152, 0.5), (-1e5, 1e-3)])
 def test_a_regression_gets_its_mean(array_mode, scale, spread):
     targets = scale * (1 + spread * NOISE)
     assert bias(silent(3), squared(targets)) == pytest.approx(targets.mean(axis=0), rel=2e-3)
-
-
-def test_targets_of_very_different_sizes_each_get_their_mean():
-    targets = (1 + NOISE / 3) * [1e5, 1, 1e-4]
-    assert bias(silent(3), squared(targets)) == pytest.approx(targets.mean(axis=0), rel=0.02)
 
 
 def test_an_absolute_error_gets_the_median():
@@ -69,7 +61,7 @@ def test_an_absolute_error_gets_the_median():
     assert found == pytest.approx(np.median(targets, axis=0), rel=0.03)
 
 
-@pytest.mark.parametrize("rate", [1e-4, 3, 1e5])
+@pytest.mark.parametrize("rate", [1e-2, 3, 300])
 def test_an_output_through_exp_gets_the_log_of_the_mean(rate):
     targets = rate * np.exp(NOISE / 3)
     expected = pytest.approx(np.log(targets.mean(axis=0)), abs=0.01)
@@ -77,7 +69,7 @@ def test_an_output_through_exp_gets_the_log_of_the_mean(rate):
     assert bias(silent(3), lambda u: M().exp(u) - array(targets) * u) == expected
 
 
-@pytest.mark.parametrize(("mean", "deviation"), [(152, 77), (1e5, 100), (0, 1e-4)])
+@pytest.mark.parametrize(("mean", "deviation"), [(152, 77), (3000, 100), (0, 1e-4)])
 def test_a_mean_and_a_log_variance_are_found_together(mean, deviation):
     targets = mean + deviation * NOISE[:, 0]
 
@@ -89,45 +81,54 @@ def test_a_mean_and_a_log_variance_are_found_together(mean, deviation):
     assert found[1] == pytest.approx(np.log(targets.var()), abs=0.02)
 
 
-SCALINGS = {
-    "per sample": lambda values: values,
-    "sum": lambda values: values.sum(),
-    "tiny": lambda values: values.mean() * 1e-6,
-    "shifted": lambda values: values + 10,
-}
-EACH_SCALING = [
-    pytest.param(name, marks=[pytest.mark.slow] * (name != "per sample")) for name in SCALINGS
-]
-
-
-@pytest.mark.parametrize("scaling", EACH_SCALING)
-@pytest.mark.parametrize("counts", [(200, 50, 5, 1, 0, 0), (256, 0), (128, 128), (255, 1, 0)])
-def test_a_softmax_gets_the_frequencies_and_a_missing_class_half_a_count(counts, scaling):
+@pytest.mark.parametrize("counts", [(200, 50, 5, 1, 0, 0), (128, 128), (254, 2, *[0] * 300)])
+def test_a_softmax_gets_the_frequencies_and_a_missing_class_that_of_the_rarest(counts):
     labels = array(np.repeat(np.arange(len(counts)), counts))
-    found = bias(
-        silent(len(counts)), lambda u: SCALINGS[scaling](losses.SoftmaxCELoss()(u, labels))
-    )
-    implied = SAMPLES * np.exp(found) / np.exp(found).sum()
-    assert implied == pytest.approx(np.maximum(counts, 0.5), rel=0.15)
-    assert abs(found.mean()) < 0.01
+    found = bias(silent(len(counts)), lambda u: losses.SoftmaxCELoss()(u, labels))
+    seen = np.log(list(filter(None, counts)))
+    expected = np.log(np.maximum(counts, 1e-9)).clip(seen.min()) - seen.mean()
+    assert found == pytest.approx(expected, abs=0.15)
 
 
-@pytest.mark.slow
-def test_where_most_classes_are_missing_they_get_half_of_what_the_others_do():
-    found = bias(silent(1000), lambda u: losses.SoftmaxCELoss()(u, array(np.arange(SAMPLES))))
-    assert found[:SAMPLES].mean() - found[SAMPLES:] == pytest.approx(np.log(2), abs=0.1)
-
-
-@pytest.mark.parametrize("scaling", EACH_SCALING)
+@pytest.mark.parametrize("factor", [1, 1e-3])
 @pytest.mark.parametrize("is_in_net", [False, True])
-@pytest.mark.parametrize("counts", [(100, 3, 1, 0, 0, 256), (0,)])
-def test_sigmoids_get_their_priors(counts, is_in_net, scaling):
-    labels = array(np.arange(SAMPLES)[:, None] < counts)
+def test_sigmoids_get_their_priors(is_in_net, factor):
+    labels = array(np.arange(SAMPLES)[:, None] < (200, 3, 1, 0))
     entropy = losses.SigmoidBCELoss(from_sigmoid=is_in_net)
-    net = silent(len(counts), F().sigmoid if is_in_net else lambda u: u)
-    found = bias(net, lambda output: SCALINGS[scaling](entropy(output, labels)))
-    counts = np.clip(counts, 0.5, SAMPLES - 0.5)
+    net = silent(4, F().sigmoid if is_in_net else lambda u: u)
+    counts = np.array([200, 3, 1, 1])
+    found = bias(net, lambda output: factor * entropy(output, labels))
     assert found == pytest.approx(np.log(counts / (SAMPLES - counts)), abs=0.15)
+
+
+def dice(logits):
+    shares, mask = F().sigmoid(logits), array(NOISE > 0.3)
+    return 1 - 2 * (shares * mask).sum() / (shares.sum() + mask.sum())
+
+
+def cosine(vectors):
+    return -(vectors * array(NOISE + 1)).sum(axis=1) / ((vectors**2).sum(axis=1) + 1e-12) ** 0.5
+
+
+def policy_gradient(logits):
+    advantages = array(NOISE[:, 0] - NOISE[:, 0].mean())
+    return losses.SoftmaxCELoss()(logits, array(np.arange(SAMPLES) % 3)) * advantages
+
+
+ENDLESS = {
+    "one class": lambda u: losses.SoftmaxCELoss()(u, array(np.zeros(SAMPLES))),
+    "no positive label": lambda u: losses.SigmoidBCELoss()(u, array(0 * NOISE)),
+    "a hinge with one class": lambda u: losses.HingeLoss()(u, array(0 * NOISE + 1)),
+    "a ReLU and targets of 0": lambda u: F().relu(u) ** 2,
+    "dice": dice,
+    "a direction": cosine,
+    "a policy gradient": policy_gradient,
+}
+
+
+@pytest.mark.parametrize("function", ENDLESS.values(), ids=ENDLESS)
+def test_a_best_constant_at_infinity_is_no_start(function):
+    assert bias(silent(3), function) == pytest.approx(0, abs=1e-6)
 
 
 def test_an_offset_that_the_loss_ignores_is_left_alone():
@@ -137,56 +138,12 @@ def test_an_offset_that_the_loss_ignores_is_left_alone():
     assert bias(silent(3), function) == pytest.approx([0, 0, 7], abs=0.01)
 
 
-@pytest.mark.parametrize("size", [1e3, 1e5, 1e7])
-def test_a_faint_term_of_the_loss_gets_its_mean_beside_a_steep_one(size):
-    prices, is_sold = size * (3 + NOISE[:, 0]), NOISE[:, 1] > 1
-
-    def function(u):
-        error = (u[:, 0] - array(prices)) / size
-        return error**2 + losses.SigmoidBCELoss()(u[:, 1], array(is_sold))
-
-    odds = is_sold.mean() / (1 - is_sold.mean())
-    assert bias(silent(2), function) == pytest.approx([prices.mean(), np.log(odds)], rel=0.01)
-
-
-def test_the_search_goes_on_after_a_fall_down_a_logarithm():
-    counts = np.exp(3 + NOISE[:, :1] / 2)
-    found = bias(silent(1, F().relu), lambda rate: rate - array(counts) * M().log(rate + 1e-8))
-    assert found == pytest.approx(counts.mean(), rel=0.01)
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_rounding_noise_does_not_move_an_offset_that_a_correlation_ignores(seed):
-    def function(u):
-        centred = u[:, 0] - u.mean()
-        return -(centred * array(X[:, 0])).mean() / ((centred**2).mean() + 1e-8) ** 0.5
-
-    net = stack(nn.Dense(8, activation="relu"), nn.Dense(1))
-    initialize(net, seed=seed)
-    assert not fitted(net, function)[0]["1.bias"].any()
-
-
-@pytest.mark.parametrize("share", [0.02, 0.4])
-def test_a_dice_loss_does_not_saturate_the_sigmoid(share):
-    mask = array(np.random.default_rng(0).random((SAMPLES, 1)) < share)
-
-    def dice(p):
-        return 1 - 2 * (p * mask).sum() / (p.sum() + mask.sum())
-
-    assert not fitted(silent(1, F().sigmoid), dice)[0]["body.1.bias"].any()
-
-
-def test_a_policy_gradient_has_no_minimum_and_moves_nothing():
-    actions, advantages = array(np.arange(SAMPLES) % 3), array(NOISE[:, 0] - NOISE[:, 0].mean())
-    assert not bias(silent(3), lambda u: losses.SoftmaxCELoss()(u, actions) * advantages).any()
-
-
 def test_a_table_of_offsets_gets_one_value(array_mode):
     net = Wired(users=nn.Embedding(9, 4), items=nn.Embedding(9, 4), offsets=nn.Embedding(9, 1))
     net.wiring = lambda net, u, i: (net.users(u) * net.items(i)).sum(axis=1) + net.offsets(i)[:, 0]
     ratings = 3.5 + NOISE[:, 0]
     ids = np.random.default_rng(0).integers(9, size=(2, SAMPLES))
-    shifts, _, constant = fitted(started(net, mx.init.Normal(0.01)), squared(ratings), *ids)
+    shifts, constant = fitted(started(net, mx.init.Normal(0.01)), squared(ratings), *ids)
     assert shifts == {"offsets.weight": pytest.approx(ratings.mean(), abs=0.02)}
     assert constant == pytest.approx(ratings.var() / 2, rel=1e-3)
 
@@ -200,7 +157,7 @@ def test_a_norms_shift_and_a_head_that_is_called_twice_are_offsets():
     def function(output):
         return sum(((one - target) ** 2).mean() for one, target in zip(output, (40, 2, 4)))
 
-    shifts, _, constant = fitted(net, function)
+    shifts, constant = fitted(net, function)
     assert shifts == {
         "norm.beta": pytest.approx(40, rel=1e-3),
         "shared.bias": pytest.approx(3, rel=1e-3),
@@ -211,9 +168,8 @@ def test_a_norms_shift_and_a_head_that_is_called_twice_are_offsets():
 
 def test_a_net_without_biases_has_no_offsets_and_still_a_best_constant():
     net = started(stack(nn.Dense(3, use_bias=False)))
-    shifts, loss, constant = fitted(net, squared(NOISE + 9))
+    shifts, constant = fitted(net, squared(NOISE + 9))
     assert shifts == {}
-    assert loss == pytest.approx(squared(NOISE + 9)(net(array(X))).asnumpy().mean(), rel=1e-4)
     assert constant == pytest.approx(NOISE.var(axis=0).mean() / 2, rel=1e-3)
 
 

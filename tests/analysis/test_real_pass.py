@@ -77,7 +77,7 @@ def test_auto_initialize_fits_the_real_net(between):
         return h / ((h * (h > 0)).sum() / (h > 0).astype("float32").sum())
 
     with mx.util.np_shape(True), mx.util.np_array(True):
-        nets = [chain(between), chain(between), chain(through_an_operator)]
+        nets = [chain(between, 9), chain(between, 9), chain(through_an_operator, 9)]
         for net in nets:
             auto_initialize(net, X, seed=0)
         assert_same_values(all_values(nets[0]), all_values(nets[1]))
@@ -125,19 +125,6 @@ def test_a_weight_that_python_normalizes_is_left_alone():
     assert real_signals(net) == pytest.approx([1], rel=0.05)
 
 
-@pytest.mark.parametrize("call", [calibrate, auto_initialize])
-def test_a_net_that_never_repeats_itself_gets_a_warning(call):
-    calls = itertools.count(1)
-    net = chain(lambda h: h * 3.0 ** next(calls), 2)
-    with pytest.warns(UserWarning, match="'layers.1' was scaled to .* real forward pass gives"):
-        result = call(started(net) if call is calibrate else net, X)
-    if call is calibrate:
-        assert (result[1].after, result[1].note) == (
-            pytest.approx(9, rel=0.01),
-            "a real forward pass gives another variance",
-        )
-
-
 def test_dropout_is_no_disagreement():
     def noisy(h):
         random = mx.np.random if mx.util.is_np_array() else mx.nd.random
@@ -148,3 +135,11 @@ def test_dropout_is_no_disagreement():
     net.register_forward_hook(lambda *_: passes.append(1))
     calibrate(net, X[:4])
     assert len(passes) == 2
+
+
+def test_a_net_that_never_repeats_itself_gets_a_warning():
+    calls = itertools.count(1)
+    net = started(chain(lambda h: h * 3.0 ** next(calls), 2))
+    with pytest.warns(UserWarning, match="'layers.1' did not converge"):
+        records = calibrate(net, X)
+    assert records[1].after == pytest.approx(9, rel=0.01)

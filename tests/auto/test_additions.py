@@ -1,5 +1,7 @@
 """Whatever is added to a loaded model leaves its output as it was, or the plan says why not."""
 
+import re
+
 import numpy as np
 import pytest
 from mxnet.gluon import nn
@@ -18,7 +20,7 @@ from support import (
     verdict,
 )
 
-from gluon_init import auto_initialize
+from gluon_init import FanIn, auto_initialize
 
 X, EXTRA = normal(64, 6).asnumpy(), normal(64, 3, seed=1).asnumpy()
 SAYS_SO = "no start was found that leaves the loaded model's output as it was"
@@ -34,6 +36,11 @@ def extended(change, **new):
 
     layers = {"down": nn.Dense(4, "relu"), "up": nn.Dense(8), "side": nn.Dense(8), **new}
     return Wired(wiring=wiring, first=first, last=last, **layers), last(first(array(X))).asnumpy()
+
+
+def moved(entries):
+    (figure,) = {found for e in entries for found in re.findall(r"moved by (\S+)", e.note)}
+    return float(figure)
 
 
 CHANGES = {
@@ -59,19 +66,10 @@ def test_the_output_stays_and_the_addition_can_learn(change, array_mode):
     net, before = extended(change)
     entries = auto_initialize(net, X, EXTRA, seed=0)
     np.testing.assert_allclose(net(array(X), array(EXTRA)).asnumpy(), before, atol=1e-5)
-    assert not any(SAYS_SO in entry.note for entry in entries)
+    assert moved(entries) < 1e-4
     found = gradients(net, array(X), array(EXTRA))
     assert max(abs(found.get(f"{name}.weight", np.zeros(1))).max() for name in ("up", "side")) > 0.1
     assert verdict(net, X, EXTRA) == []
-
-
-def test_a_scale_and_a_shift_from_two_calls_of_one_layer():
-    def modulated(net, h, extra):
-        return h * net.film(extra)[:, :8] + net.film(extra)[:, 8:]
-
-    net, before = extended(modulated, film=stack(nn.Dense(4, "relu"), nn.Dense(16)))
-    auto_initialize(net, X, EXTRA, seed=0)
-    np.testing.assert_allclose(net(array(X), array(EXTRA)).asnumpy(), before, atol=1e-5)
 
 
 def test_a_zero_in_the_middle_of_a_branch_is_its_only_zero():
@@ -108,28 +106,33 @@ def test_a_new_vector(change):
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "least", "most"),
     [
-        lambda n, h, _: h + F().sigmoid(n.up(h)),
-        lambda n, h, _: h + n.norm(n.up(h)),
-        lambda n, h, _: h * F().sigmoid(n.up(h)),
-        lambda n, h, _: n.up(n.down(h)),
+        (lambda n, h, _: h * F().sigmoid(n.up(n.down(h))), 0.005, 0.03),
+        (lambda n, h, _: h + F().sigmoid(n.up(h)), 0.1, 9),
     ],
+    ids=["a squeeze-and-excite gate", "a branch that cannot be 0"],
 )
-def test_the_plan_says_where_the_output_must_change(change):
-    net, _ = extended(change, norm=nn.LayerNorm(scale=False))
+def test_the_plan_says_how_far_the_output_moved(change, least, most):
+    net, before = extended(change)
+    said = moved(auto_initialize(net, X, EXTRA, seed=0))
+    after = net(array(X), array(EXTRA)).asnumpy()
+    assert said == pytest.approx(np.linalg.norm(after - before) / np.linalg.norm(before), rel=0.05)
+    assert least < said < most
+    assert gradients(net, array(X), array(EXTRA))["up.weight"].any()
+
+
+def test_the_plan_says_so_where_new_layers_stand_in_the_models_way():
+    net, _ = extended(lambda n, h, _: n.up(n.down(h)))
     notes = {entry.name: entry.note for entry in auto_initialize(net, X, EXTRA)}
     assert SAYS_SO in notes["up.weight"]
     assert values(net.up.weight).all()
 
 
-def test_the_plan_says_so_where_a_mix_shrinks_the_signal():
-    for change, is_noted in [
-        (lambda n, h, _: 0.8 * h + 0.2 * n.up(h), True),
-        (lambda n, h, _: (scaled := 3 * h) + n.up(scaled), False),
-    ]:
-        notes = {e.name: e.note for e in auto_initialize(extended(change)[0], X, EXTRA)}
-        assert (SAYS_SO in notes["up.weight"]) == is_noted
+def test_a_new_head_is_not_loud_on_large_features():
+    net = stack(started(nn.Dense(8, in_units=6), FanIn(30)), nn.Dense(5))
+    auto_initialize(net, X)
+    assert np.square(net(array(X)).asnumpy()).mean() == pytest.approx(1, rel=0.01)
 
 
 def test_a_square_layer_in_front_of_the_model():
@@ -153,7 +156,6 @@ def test_a_new_length_for_the_rows_of_a_normalized_weight(axis, is_possible):
     output, expected = net(array(X)).asnumpy(), net.head(net.loaded(array(X))).asnumpy()
     assert np.allclose(output, expected, atol=1e-5) == is_possible
     assert (SAYS_SO not in notes["length"]) == is_possible
-    assert (output**2).mean() == pytest.approx(1, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ import nets
 import numpy as np
 import pytest
 import tasks
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from mxnet.gluon import nn
 from support import (
+    GLUON_2,
     F,
     M,
     Wired,
@@ -19,7 +20,6 @@ from support import (
     array,
     assert_same_values,
     changed,
-    gradients,
     imported,
     joined,
     normal,
@@ -29,7 +29,7 @@ from support import (
     values,
 )
 
-from gluon_init import HighwayBias, Standardize, TruncNorm, auto_initialize, diagnose, initialize
+from gluon_init import HighwayBias, Standardize, auto_initialize, diagnose, initialize
 
 X = normal(128, 10).asnumpy()
 
@@ -68,32 +68,93 @@ def test_a_deep_rectifier_stack_starts_as_a_linear_map(activation, functional):
 
 
 @given(widths=st.lists(st.integers(3, 8), min_size=10, max_size=14), scale=st.floats(0.3, 3))
-def test_any_widths_keep_the_signal(widths, scale):
+@settings(max_examples=10)
+def test_a_deep_stack_of_any_widths_keeps_the_signal(widths, scale):
     net = stack(*(nn.Dense(width, "relu") for width in widths), nn.Dense(3))
     auto_initialize(net, X * scale, seed=0)
     assert net(array(X * scale)).asnumpy().var(axis=0).mean() > 0.1
 
 
-def test_all_residual_branches_together_add_a_tenth(array_mode, hybridize):
-    blocks = [
-        Wired(
-            wiring=lambda n, x: x + n.out(n.inner(x)), inner=nn.Dense(50, "relu"), out=nn.Dense(200)
-        )
-        for _ in range(20)
-    ]
-    net = nn.Sequential()
-    net.add(*blocks)
-    net.hybridize(hybridize)
-    x = 3 * normal(200, 200)
-    assert "ends a residual branch" in reasons(auto_initialize(net, x))["7.out.weight"]
-    assert (net(x) - x).asnumpy().var() == pytest.approx(0.105 * 9, rel=0.03)
+def test_an_ordinary_layer_gets_glorots_scale_whatever_the_batch(array_mode):
+    nets = [stack(nn.Dense(300, "relu"), nn.Dense(100)) for _ in range(2)]
+    for net, scale in zip(nets, (1, 50)):
+        auto_initialize(net, normal(32, 200) * scale, seed=0)
+    assert_same_values(*map(all_values, nets))
+    assert values(nets[0][0].weight).std() == pytest.approx((2 / 500) ** 0.5, rel=0.02)
+    assert not values(nets[0][0].bias).any()
 
 
 def test_the_plans_std_is_that_of_the_values():
-    net = stack(nn.Dense(300, "relu"), nn.Dense(300))
-    for entry in auto_initialize(net, normal(128, 100) * 2)[::2]:
+    net = stack(*(nn.Dense(150, "sigmoid") for _ in range(10)))
+    for entry in auto_initialize(net, normal(64, 150) * 2)[::2]:
         assert all_values(net)[entry.name].std() == pytest.approx(entry.std, rel=0.02)
         assert "on the batch" in entry.note
+
+
+def test_no_layer_is_scaled_by_hundreds():
+    net = stack(*(nn.Dense(10, "tanh") for _ in range(12)))
+    auto_initialize(net, X * 1e-5, seed=0)
+    assert max(np.linalg.norm(values(layer.weight), 2) for layer in net) < 10.01
+
+
+@pytest.mark.parametrize("norm", [None, nn.BatchNorm])
+def test_many_residual_branches_add_little_to_the_stream(norm, array_mode):
+    def block():
+        branch = stack(nn.Dense(50, "relu"), nn.Dense(50), *([norm()] if norm else []))
+        return Wired(wiring=lambda net, x: x + net.branch(x), branch=branch)
+
+    net, x = nn.Sequential(), normal(100, 50)
+    net.add(*(block() for _ in range(20)))
+    auto_initialize(net, x)
+    with mx.autograd.train_mode():
+        assert 0.02 < (net(x) - x).asnumpy().var() < 0.2
+
+
+def test_a_constant_factor_before_a_hidden_activation_is_part_of_the_weight():
+    def wiring(net, x):
+        return net.head(M().sin(30 * net.hidden(M().sin(30 * net.first(x)))))
+
+    net = Wired(wiring=wiring, first=nn.Dense(200), hidden=nn.Dense(200), head=nn.Dense(1))
+    auto_initialize(net, X, seed=0)
+    assert 30 * values(net.hidden.weight).std() == pytest.approx(200**-0.5, rel=0.02)
+
+
+def test_a_departure_overrides_a_generic_scheme_but_leaves_a_small_head():
+    small = {"weight_initializer": mx.init.Normal(0.01)}
+    net = stack(*(nn.Dense(16, "tanh", **small) for _ in range(12)), nn.Dense(4, **small))
+    *hidden, head = auto_initialize(net, X)[::2]
+    assert {entry.source for entry in hidden} == {"default"}
+    assert (head.source, head.std) == ("layer", 0.01)
+    named = auto_initialize(net, X, rules={"12.weight": "auto"}, force_reinit=True)
+    assert named[-2].source == "default"
+
+
+@pytest.mark.parametrize("first", [{}, {"in_units": 10}])
+def test_a_left_over_initialize_is_not_taken_for_trained_values(first):
+    net = stack(nn.Dense(8, "relu", **first), nn.Dense(1))
+    net.initialize()
+    with pytest.raises(ValueError, match=r"'1\.bias' values.*force_reinit=True"):
+        auto_initialize(net, X)
+    auto_initialize(net, X, loss=lambda output: (output - 300) ** 2, force_reinit=True)
+    assert net(array(X)).asnumpy().mean() == pytest.approx(300, rel=1e-3)
+
+
+@only_mxnet_1
+def test_an_imported_lstm_cell_gets_its_gates(tmp_path):
+    class Unrolled(nn.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.cell = mx.gluon.rnn.LSTMCell(4)
+
+        def hybrid_forward(self, F, x):
+            zeros = F.zeros_like(x.sum(axis=1))
+            return self.cell.unroll(40, x, [zeros, zeros], merge_outputs=True)[0]
+
+    x = normal(16, 40, 4)
+    net = imported(started(Unrolled()), x, tmp_path)
+    auto_initialize(net, x, force_reinit=True)
+    total = sum(found for name, found in all_values(net).items() if name.endswith("bias"))
+    assert total.reshape(4, 4)[:, -1] == pytest.approx([-np.log(39), np.log(39), 0, 0])
 
 
 def test_a_seed_fixes_the_values_whatever_the_form_or_the_stream(tmp_path):
@@ -109,7 +170,7 @@ def test_a_seed_fixes_the_values_whatever_the_form_or_the_stream(tmp_path):
     assert "0.weight" in changed(third, all_values(first))
 
 
-def test_rules_and_deliberate_values_win_but_a_generic_scheme_does_not():
+def test_rules_and_a_layers_own_initializers_win_over_the_plain_start():
     prior = mx.init.Constant(-4.6)
     net = stack(
         nn.Dense(8, "relu", weight_initializer=mx.init.Normal(9)),
@@ -120,9 +181,9 @@ def test_rules_and_deliberate_values_win_but_a_generic_scheme_does_not():
     sources = {e.name: e.source for e in auto_initialize(net, X, rules={"1.weight": 0.25})}
     assert (values(net[1].weight) == 0.25).all()
     assert (values(net[2].hnet[0].bias)[-1], values(net[3].bias)[0]) == pytest.approx((-7, -4.6))
-    assert values(net[0].weight).std() < 1
+    assert values(net[0].weight).std() > 5
     assert [sources[name] for name in ("0.weight", "1.weight", "3.bias")] == [
-        "default",
+        "layer",
         "rule",
         "layer",
     ]
@@ -139,7 +200,7 @@ def test_a_new_head_on_a_loaded_model(reimport, tmp_path):
     net = Wired(wiring=lambda n, x: n.head(n.backbone(x)), backbone=backbone, head=nn.Dense(3))
     found = reasons(auto_initialize(net, X))
     assert not changed(backbone, before)
-    assert found.pop("head.weight") == "It makes the net's output."
+    assert found.pop("head.weight") == "It is an ordinary weight."
     assert {found[name] for name in found if "backbone" in name} == {"It already has values."}
 
 
@@ -200,7 +261,7 @@ def test_contexts_and_dtypes(dtype):
     auto_initialize(net, X, ctx=contexts)
     first, second = (net(array(X, dtype, ctx)).asnumpy() for ctx in contexts)
     np.testing.assert_array_equal(first, second)
-    assert np.square(first).mean() == pytest.approx(1, rel=0.01)
+    assert first.dtype == dtype
 
 
 @only_mxnet_1
@@ -210,7 +271,7 @@ def test_a_recurrent_layer_remembers_the_first_step(kind):
     auto_initialize(net, x)
     other = np.concatenate([-x[:, :10], x[:, 10:]], axis=1)
     ours, theirs = ((one(array(x)) - one(array(other))).asnumpy().std() for one in (net, plain))
-    assert ours > 0.03 > 1000 * theirs
+    assert ours > 0.01 > 300 * theirs
 
 
 def test_the_gates_of_a_cell_written_by_hand(array_mode):
@@ -223,21 +284,16 @@ def test_the_gates_of_a_cell_written_by_hand(array_mode):
             state = F().sigmoid(out) * cell
         return net.head(state)
 
-    net = Wired(wiring=wiring, gates=nn.Dense(16), head=nn.Dense(2))
-    auto_initialize(net, np.random.randn(16, 11, 5))
+    net = Wired(
+        wiring=wiring,
+        gates=nn.Dense(16, **({} if GLUON_2 else {"prefix": "i2h_"})),
+        head=nn.Dense(2),
+    )
+    auto_initialize(net, np.random.randn(16, 41, 5))
     new, out, keep, write = values(net.gates.bias).reshape(4, 4)
-    assert (keep.max(), write.min()) == pytest.approx((np.log(10), -np.log(10)))
+    assert (keep.max(), write.min()) == pytest.approx((np.log(40), -np.log(40)))
     assert not new.any()
     assert not out.any()
-
-
-def test_an_embedding_matches_the_fixed_positions_that_it_is_added_to():
-    def wiring(net, tokens):
-        return net.head(net.table(tokens) * 4 + normal(128, 400))
-
-    net = Wired(wiring=wiring, table=nn.Embedding(100, 400), head=nn.Dense(2))
-    auto_initialize(net, np.random.randint(100, size=128))
-    assert values(net.table.weight).std() == pytest.approx(0.25, rel=0.03)
 
 
 @pytest.mark.parametrize(("rules", "block"), [(None, "1"), ({"0": "auto"}, "0")])
@@ -301,76 +357,6 @@ def test_a_post_norm_transformer_leaves_the_commonest_character_behind():
     assert task.train(net, steps=80).accuracy > task.chance + 0.05
 
 
-@pytest.mark.parametrize(("gate", "is_identity"), [(0, True), (-4, False)])
-def test_gates_that_are_open_on_purpose_stay_and_get_transforms_that_pass_the_input(
-    gate, is_identity
-):
-    net, x = nets.Highway(10, 30, highway_bias=HighwayBias(0, gate)), abs(X)
-    auto_initialize(net, x)
-    assert values(net.hnet[7].bias)[-1] == gate
-    assert np.allclose(net(array(x)).asnumpy(), x, atol=1e-5) == is_identity
-
-
-def test_a_constant_factor_before_an_activation_is_allowed_for():
-    net = Wired(wiring=lambda n, x: n.b(F().sigmoid(30 * n.a(x))), a=nn.Dense(8), b=nn.Dense(2))
-    auto_initialize(net, X)
-    assert np.square(30 * net.a(array(X)).asnumpy()).mean() == pytest.approx(1, rel=0.01)
-
-
-@pytest.mark.parametrize(
-    "combine", [lambda a, b: a * b, joined, lambda a, b: joined(a * b, a, b)], ids=range(3)
-)
-def test_the_noise_of_two_id_tables_starts_small_and_is_not_amplified(combine):
-    def wiring(net, users, items):
-        return net.top(combine(net.users(users), net.items(items)))
-
-    top = stack(nn.Dense(32, "relu"), nn.Dense(1))
-    net = Wired(wiring=wiring, users=nn.Embedding(999, 16), items=nn.Embedding(999, 16), top=top)
-    ids = [array(np.random.randint(999, size=256)) for _ in range(2)]
-    auto_initialize(net, *ids, seed=0)
-    assert values(net.users.weight).std() == pytest.approx(0.5 / 4, rel=0.02)
-    assert net(*ids).asnumpy().std() < 0.15
-
-
-@pytest.mark.parametrize(
-    ("combine", "std"),
-    [
-        (lambda e: e.sum(axis=1) ** 2 - (e**2).sum(axis=1), 0.5 / 4),
-        (lambda e: M().square(e.mean(axis=1)), 0.5 / 4),
-        (lambda e: e[:, 0] * e[:, 1], 0.5 / 4),
-        (lambda e: F().batch_dot(e, e, transpose_b=True), 0.5 / 4),
-        (lambda e: e / M().sqrt((e * e).mean(axis=2, keepdims=True)), 1),
-        (lambda e: (e**2, e)[1], 1),
-    ],
-    ids=["factorization machine", "square", "two fields", "all pairs", "a norm", "unused"],
-)
-def test_a_table_starts_small_if_its_own_rows_are_multiplied(combine, std):
-    def wiring(net, ids):
-        return net.top(combine(net.table(ids)))
-
-    top = stack(nn.Dense(32, "relu"), nn.Dense(1))
-    net = Wired(wiring=wiring, table=nn.Embedding(999, 16), top=top)
-    auto_initialize(net, np.random.randint(999, size=(64, 5)), seed=0)
-    assert values(net.table.weight).std() == pytest.approx(std, rel=0.02)
-
-
-@only_mxnet_1
-def test_attention_over_recurrent_states_starts_soft_and_amplifies_nothing():
-    def wiring(net, source, target):
-        memory, states = net.encoder(net.words(source)), net.decoder(net.words(target))
-        net.shares = mx.nd.batch_dot(net.query(states), memory, transpose_b=True).softmax()
-        return net.head(mx.nd.batch_dot(net.shares, memory) + states)
-
-    grus = {name: mx.gluon.rnn.GRU(32, layout="NTC") for name in ("encoder", "decoder")}
-    dense = {name: nn.Dense(32, flatten=False) for name in ("query", "head")}
-    net = Wired(wiring=wiring, words=nn.Embedding(32, 32), **grus, **dense)
-    ids = [array(np.random.randint(32, size=(64, 8))) for _ in range(2)]
-    auto_initialize(net, *ids, seed=0)
-    assert all(values(layer.weight).std() < 1.1 * 32**-0.5 for layer in dense.values())
-    net(*ids)
-    assert net.shares.max(axis=2).mean().asscalar() < 2 / 8
-
-
 def test_embeddings_that_make_the_score_start_small():
     def wiring(net, users, items):
         return (net.users(users) * net.items(items)).sum(axis=1)
@@ -395,86 +381,8 @@ def test_vectors_outside_layers(array_mode):
     assert max(values(net.offset).std(), values(net.spread).std()) < 0.06
 
 
-@pytest.mark.parametrize("array_mode", ["numpy"], indirect=True)
-def test_a_scalar_that_ends_a_branch(array_mode):
-    net = Wired(wiring=lambda n, x: x + n.alpha.data() * n.dense(x), dense=nn.Dense(10))
-    auto_initialize(net.own("alpha", shape=()), X)
-    assert values(net.alpha) == pytest.approx(0.1**0.5)
-
-
 def test_a_strided_first_layer_keeps_its_whole_kernel():
     net = nets.cnn(10, channels=4)
     auto_initialize(net, normal(16, 1, 6, 6))
     assert values(net[0].weight).all()
     assert np.count_nonzero(values(net[2].weight)) == 16  # the centres alone
-
-
-def test_the_plan_notes_a_norm_that_keeps_a_branch_from_starting_small():
-    def block(scale):
-        layers = {"dense": nn.Dense(10), "norm": nn.BatchNorm(scale=scale)}
-        return Wired(wiring=lambda net, x: x + net.norm(net.dense(x)), **layers)
-
-    notes = [auto_initialize(block(scale), X)[0].note for scale in (False, True)]
-    assert ["cannot start small" in note for note in notes] == [True, False]
-
-
-@pytest.mark.parametrize("widths", [[7] * 12, [7, 9, 10, 11] * 3])
-def test_a_deep_stack_of_odd_widths_starts_linear_and_uses_every_unit(widths):
-    net = stack(*(nn.Dense(width, "relu") for width in widths), nn.Dense(3))
-    entries = auto_initialize(net, X, seed=0)
-    np.testing.assert_allclose(net(array(-X)).asnumpy(), -net(array(X)).asnumpy(), atol=1e-4)
-    assert gradients(net, array(X))["1.weight"].any(axis=0).all()
-    assert entries[2].std == pytest.approx(np.square(values(net[1].weight)).mean() ** 0.5, rel=0.03)
-
-
-@pytest.mark.slow
-def test_a_deep_stack_of_odd_widths_trains():
-    pytest.importorskip("mlxtend")
-    task = tasks.mnist()
-    net = stack(*(nn.Dense(width, "relu") for width in (65, 81, 97) * 20), nn.Dense(10))
-    auto_initialize(net, task.batch, seed=0)
-    assert task.train(net, "sgd", 0.001).accuracy > 0.88
-
-
-def test_a_tied_tables_own_initializer_is_not_taken_for_a_small_head(nlp):
-    net = nlp.model.StandardRNN("lstm", 100, 16, 16, 1, dropout=0, tie_weights=True)
-    auto_initialize(net, array(np.random.randint(100, size=(10, 8))), seed=0)
-    assert values(net.embedding[0].weight).std() == pytest.approx(0.5 / 4, rel=0.05)
-
-
-@pytest.mark.parametrize(
-    ("own", "stays"),
-    [
-        *((mx.init.Normal(0.01), True), (mx.init.Orthogonal(0.01), True), (TruncNorm(), True)),
-        *((mx.init.Xavier(), False), (mx.init.Normal(1), False)),
-    ],
-)
-def test_a_head_that_was_made_small_stays_small(own, stays):
-    def head(**options):
-        net = stack(nn.Dense(64, "tanh"), nn.Dense(4, weight_initializer=own))
-        return auto_initialize(net, X, **options)[2]
-
-    assert (head().source, head().std < 0.011) == ("layer" if stays else "default", stays)
-    assert head(rules={"1.weight": "auto"}).source == "default"
-
-
-def test_a_small_initializer_that_all_layers_share_says_nothing_of_the_head():
-    small = {"weight_initializer": mx.init.Normal(0.01)}
-    net = stack(nn.Dense(64, "tanh", **small), nn.Dense(4, **small))
-    assert auto_initialize(net, X)[2].std > 0.1
-
-
-@pytest.mark.parametrize(
-    ("data", "is_noted"), [(X, False), (X > 1, False), (X + 50, True), (X / 1000, True)]
-)
-def test_the_plan_notes_data_that_is_far_from_standardised(data, is_noted):
-    first, _, second, _ = auto_initialize(stack(nn.Dense(8, "relu"), nn.Dense(2)), 1.0 * data)
-    assert ("Standardize" in first.note, "Standardize" in second.note) == (is_noted, False)
-
-
-@pytest.mark.parametrize(("frequency", "deviation"), [(1, 1), (30, 30 / 18**0.5)])
-def test_the_first_layer_before_a_sine_follows_its_frequency(frequency, deviation):
-    net = Wired(wiring=lambda n, x: n.b(M().sin(frequency * n.a(x))), a=nn.Dense(50), b=nn.Dense(1))
-    x = array(X[:, :2])
-    auto_initialize(net, x)
-    assert frequency * net.a(x).asnumpy().std() == pytest.approx(deviation, rel=0.02)

@@ -1,0 +1,79 @@
+"""Once the additions have values: give back normalized weights, and measure the output."""
+
+from __future__ import annotations
+
+import math
+from typing import Collection, Mapping
+
+import numpy as np
+
+from .._analysis.constant_prediction import values_of
+from .._graph.model import ModelGraph
+from .._graph.nodes import Value
+from .._graph.operators import Kind
+from .._graph.weight_axes import is_vector
+from .._mx import parameters
+from .._mx.protocols import Array, Parameter
+from .._trace.interpreter import Interpreter
+from .._trace.run import TracedRun
+from .additions import Additions
+
+_IN_THE_WAY = "no start was found that leaves the loaded model's output as it was"
+_RESTORED = "scaled to the lengths of the loaded weight's rows"
+
+
+def check(
+    run: TracedRun, net: ModelGraph, additions: Additions, new: Collection[Parameter]
+) -> dict[Parameter, str]:
+    """A note for each new part of a loaded model, on what it does to that model's output."""
+    notes = dict.fromkeys(additions.in_the_way, _IN_THE_WAY)
+    if additions.originals:
+        before = run.interpreting(net, lambda: _outputs(net, additions.originals))
+        after = run.interpreting(net, lambda: _outputs(net, {}))
+        moved = np.linalg.norm(after - before) / (np.linalg.norm(before) or 1)
+        note = f"the model's output moved by {moved:.2g} of its size"
+        notes.update(dict.fromkeys(additions.joined, note))
+    return {**notes, **_restore_lengths(run, net, additions.joined.intersection(new))}
+
+
+def _outputs(net: ModelGraph, replaced: Mapping[Value, tuple[Value, float]]) -> Array:
+    """All in one vector, without dropout, if these values are replaced by those earlier ones."""
+    graph = net.flow.graph
+    interpreter = Interpreter(graph, net.flow.data, predicting=set(graph.operations))
+    for op in interpreter.steps({*graph.outputs, *(value for value, _ in replaced.values())}):
+        for value in replaced.keys() & op.outputs:
+            earlier, factor = replaced[value]
+            interpreter[value] = interpreter[earlier] * factor
+    return np.concatenate([interpreter[value].asnumpy().ravel() for value in graph.outputs])
+
+
+def _restore_lengths(run: TracedRun, net: ModelGraph, new: set[Parameter]) -> dict[Parameter, str]:
+    """Set each vector m in m · W / ‖W‖ so that the layer gets its loaded weight W back."""
+    flow = net.flow
+    vectors = {
+        layer: vector
+        for layer in net.layer_at.values()
+        if layer.matrix and layer.matrix[0] not in new
+        for vector in new.intersection(layer.weights)
+        if is_vector(flow.parameter_shapes[vector])
+        if any(flow.is_made_by(v, Kind.NORM | Kind.REDUCE) for v in flow.ancestors(layer.weight))
+    }
+    wanted = [layer.weight for layer in vectors]
+    used = run.interpreting(net, lambda: values_of(net, wanted)) if wanted else {}
+    notes = dict.fromkeys(vectors.values(), _IN_THE_WAY)
+    for layer, vector in vectors.items():
+        assert layer.matrix
+        matrix, geometry = layer.matrix
+        loaded = _rows(parameters.values(matrix), geometry.out_axis)
+        normalized = _rows(used[layer.weight].asnumpy(), layer.geometry.out_axis)
+        factors = np.linalg.norm(loaded, axis=1) / np.linalg.norm(normalized, axis=1).clip(1e-30)
+        shape = flow.parameter_shapes[vector]
+        is_restored = np.allclose(normalized * factors[:, None], loaded, rtol=1e-2, atol=1e-6)
+        if is_restored and math.prod(shape) == len(factors):
+            parameters.assign(vector, parameters.values(vector) * factors.reshape(shape))
+            notes[vector] = _RESTORED
+    return notes
+
+
+def _rows(weight: Array, out_axis: int) -> Array:
+    return np.moveaxis(weight, out_axis, 0).reshape(weight.shape[out_axis], -1).astype(float)
