@@ -92,7 +92,7 @@ def _outputs_read(net: ModelGraph, loss: Loss) -> list[Value]:
     outputs = net.flow.graph.outputs
     arrays = values_of(net, outputs)
     # Off 0, where a head that starts silent may show no slope.
-    _, found = loss([arrays[value] + _NEARLY_ZERO for value in outputs])
+    _, found = loss([mx.nd.add(arrays[value], _NEARLY_ZERO) for value in outputs])
     return [value for value, gradient in zip(outputs, found) if gradient is not None]
 
 

@@ -40,7 +40,7 @@ def recurrent_layers(net: ModelGraph, given: Given) -> Starts:
 
 
 def _spread_lifetimes(longest: int, units: int) -> Array:
-    return np.log(np.linspace(1, longest - 1, units))
+    return np.asarray(np.log(np.linspace(1, longest - 1, units)))
 
 
 def highway_gates(net: ModelGraph, given: Given) -> Starts:
