@@ -15,6 +15,8 @@ import time
 from collections import defaultdict
 from typing import Callable, Generic, TypeVar
 
+import mxnet as mx
+
 from . import _undo
 
 T = TypeVar("T")
@@ -49,6 +51,8 @@ class PrivateThread:
 
     def run(self, job: Callable[[], T]) -> T:
         task = _Task(job)
+        # Inside ``mx.engine.bulk`` a thread holds operators back, and the job would overtake them.
+        mx.engine.set_bulk_size(mx.engine.set_bulk_size(0))
 
         def hand_over() -> None:
             self._inbox.put(task.run)

@@ -15,6 +15,8 @@ from .operators import Kind
 # How many operators back the start of a skip is looked for.
 _LONGEST_SKIP = 12
 _JOINING = Kind.SUM | Kind.CONCAT
+# These leave a skip the signal that it was. After a log or a mean, say, it is a formula's term.
+_ON_A_SKIP = Kind.TRANSPARENT | Kind.NORM | Kind.POOL | Kind.SPLIT | Kind.PICK | Kind.CONCAT
 
 
 class End(NamedTuple):
@@ -44,14 +46,23 @@ class Branch:
 
 def find_branches(flow: Flow, layer_at: Mapping[Value, Layer]) -> Iterator[Branch]:
     """``layer_at`` has each layer under its pre-activation."""
+    depths = count_layers(flow, layer_at, max)
+    before_a_layer = flow.ancestors(*(layer.input for layer in layer_at.values()))
     skips: dict[Value, Value] = {}
     for op in flow.graph.operations:
         joined = flow.data_inputs(op)
         if len(joined) < 2 or op.kind not in _JOINING:
             continue
-        for skip in joined:
-            route = dict(_route_back(flow, skip, layer_at, skips))
-            others = [value for value in joined if value != skip]
+        if op.kind is Kind.SUBTRACT and op.outputs[0] not in before_a_layer:
+            continue  # an error, in a net that computes its own loss
+        if op.kind in Kind.SUM and len({flow.shapes[value] for value in joined}) > 1:
+            continue
+        deepest = max(depths[value] for value in joined)
+        # Trying each of many inputs against each other one would take quadratic time.
+        for skip in sorted(joined, key=depths.__getitem__)[:2]:
+            starts = _route_back(flow, skip, layer_at, skips)
+            route = {start: layers for start, layers in starts if depths[start] + layers < deepest}
+            others = [value for value in joined if value != skip and route]
             found = [_branch(flow, op, skip, route, other, layer_at) for other in others]
             if branches := [branch for branch in found if branch]:
                 skips[op.outputs[0]] = skip
@@ -63,19 +74,20 @@ def _route_back(
     flow: Flow, value: Value, layer_at: Mapping[Value, Layer], skips: Mapping[Value, Value]
 ) -> Iterator[tuple[Value, int]]:
     """Where a skip may start, each with the layers on it: none, or one projection."""
-    layers, skip = 0, value
+    layers = 0
     for _ in range(_LONGEST_SKIP):
         yield value, layers
         if layer := layer_at.get(value):
             layers += 1
-            is_activated = layer.activation and layer.activation.output <= skip
-            if layers > 1 or layer.in_cell or (is_activated and not layer.partner):
+            if layers > 1 or layer.in_cell:
                 return
             value = layer.input
         elif value in skips:
             value = skips[value]
-        elif value in flow.producer and len(sources := flow.data_inputs(flow.producer[value])) == 1:
-            value = sources[0]
+        elif (
+            flow.is_made_by(value, _ON_A_SKIP) and len(flow.data_inputs(flow.producer[value])) == 1
+        ):
+            (value,) = flow.data_inputs(flow.producer[value])
         else:
             return
 
@@ -127,7 +139,8 @@ def _ends(
         op = flow.producer[value]
         sources = flow.data_inputs(op)
         if op.kind in Kind.NORM | Kind.MULTIPLY and scale is None and not is_normed:
-            factors = [found for v in op.inputs[:2] for found in flow.origins(v)]
+            scales = op.inputs_as("scale") if op.kind is Kind.NORM else op.inputs
+            factors = [found for value in scales for found in flow.origins(value)]
             scale = next((found for found in factors if found.grad_req != "null"), None)
             is_normed = op.kind is Kind.NORM and scale is None
         if op.kind in Kind.MULTIPLY | Kind.PRODUCT and len(sources) > 1:

@@ -49,11 +49,11 @@ def _reads_state(flow: Flow, calls: list[Layer]) -> bool:
     if len(calls) == 1:
         # A single step shows no recurrence, but Gluon's cells name their weights.
         return bool(first.partner) and first.weights[0].name.endswith("h2h_weight")
-    if first.pre_activation not in flow.ancestors(calls[1].input, back_to=first.pre_activation):
-        return False
     # Unlike a layer that is merely applied again, a cell starts from a state and takes new input.
     joined = flow.is_made_by(first.input, Kind.CONCAT)
-    return bool(first.partner) or joined or first.input not in flow.data
+    if not (first.partner or joined or first.input not in flow.data):
+        return False
+    return first.pre_activation in flow.ancestors(calls[1].input, back_to=first.pre_activation)
 
 
 def cell_output(flow: Flow, state_layer: Layer) -> Value:

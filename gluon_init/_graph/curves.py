@@ -11,11 +11,9 @@ import mxnet as mx
 import numpy as np
 
 from .._mx.protocols import Array
-from .._mx.symbols import invoke
 from .flow import Flow
 from .nodes import Operation, Value
 from .operators import Kind, plain_name
-from .simplification import uniform_value
 
 GRID = np.linspace(-16, 16, 2049)
 _STEP, _ZERO = GRID[1] - GRID[0], len(GRID) // 2
@@ -141,13 +139,13 @@ def curve_between(flow: Flow, start: Value, end: Value) -> Curve:
     def operand(op: Operation, value: Value) -> int | str:
         if value in places:
             return places[value]
-        number = uniform_value(flow.graph, value, flow.producer.get(value))
+        number = flow.number(value)
         return str(int(op.kind in Kind.MULTIPLY | Kind.DIVIDE) if number is None else number)
 
     steps = []
     for op in sorted(operations, key=lambda op: op.outputs[0]):
         known = [places[value] for value in op.inputs if value in places]
-        if known and op.kind in Kind.ELEMENTWISE:
+        if known and op.kind in Kind.ARITHMETIC | Kind.FUNCTION:
             operands = tuple(operand(op, value) for value in op.inputs)
             steps.append(_Step(op.name, tuple(op.settings.items()), operands))
             places[op.outputs[0]] = len(steps)
@@ -184,11 +182,9 @@ def _run(step: _Step, operands: list[Array]) -> Array:
     settings = dict(step.settings)
     if settings.get("act_type") == "prelu":
         return np.maximum(operands[0], _LEARNED_SLOPE * operands[0])
-    if plain_name(step.name) == "copyto":
-        return operands[0]
     tensors = [mx.nd.array(operand, mx.cpu(), "float32") for operand in operands]
     with mx.util.np_shape(True):
-        return invoke(step.name, settings, tensors)[0].asnumpy().astype(np.float64)
+        return Operation(step.name, settings, (), ()).run(tensors)[0].asnumpy().astype(np.float64)
 
 
 def _familiar(f: Callable[[float], Array]) -> Iterator[tuple[str, Array]]:

@@ -6,6 +6,8 @@ import copy
 from collections import defaultdict
 from typing import Collection, Iterator, Mapping
 
+import numpy as np
+
 from .._mx.protocols import Parameter
 from .nodes import Graph, Operation, Value
 from .operators import Kind
@@ -60,6 +62,15 @@ class Flow:
     def origins(self, value: Value) -> tuple[Parameter, ...]:
         """The parameters that a value is computed from, if it does not depend on the batch."""
         return self._origins.get(value, ())
+
+    def number(self, value: Value) -> float | None:
+        """What a constant holds, if that is one number throughout."""
+        if value in self.producer:
+            return self.producer[value].row.fill
+        if value not in self.graph.given or value in self.data:
+            return None
+        numbers = np.unique(self.graph.given[value].asnumpy())
+        return float(numbers[0]) if len(numbers) == 1 else None
 
     def data_inputs(self, op: Operation) -> list[Value]:
         return self._data_inputs[op]

@@ -148,17 +148,11 @@ def _parts(flow: Flow, value: Value, layer: Layer) -> Iterator[tuple[slice, Valu
     for op in flow.consumers(value):
         if op.kind is not Kind.SPLIT or op.operands[0] != value:
             continue
-        begin, step = _along(op, "begin", axis), _along(op, "step", axis)
-        start, _, step = slice(begin, None, step).indices(shape[axis])
+        # A slice has a beginning on each axis, unless it names one axis.
+        begins = op.sequence("begin")[0 if "axis" in op.settings else axis :]
+        start = (begins[0] or 0) % shape[axis] if begins else 0
         for part in op.outputs:
             size = flow.shapes[part][axis] if len(flow.shapes[part]) == len(shape) else shape[axis]
-            if size < shape[axis] and step > 0:
-                stop = start + (size - 1) * step + 1
-                yield slice(start, stop, step if step > 1 else None), part
+            if size < shape[axis] and set(op.sequence("step")) <= {None, 1}:
+                yield slice(start, start + size), part
             start += size
-
-
-def _along(op: Operation, key: str, axis: int) -> int | None:
-    """A slice has a setting for each axis, unless it names one axis."""
-    place = 0 if "axis" in op.settings else axis
-    return next(iter(op.sequence(key)[place:]), None)

@@ -13,7 +13,7 @@ from .nodes import Value
 from .operators import Kind
 
 _MIXING = Kind.SUM | Kind.MULTIPLY | Kind.AFFINE | Kind.COPY
-_FARTHEST_MIX = 3  # sums and products from the gate to the mix, as in x − t·x + …
+_FARTHEST_MIX = 3  # sums and products from the gate to the mix, as in (1 − t)·x + …
 # The share of the earlier value that is kept with the gate at 0 and at 1. In the last case
 # another gate, half open, keeps it, and this one lets the new value in.
 _KEEPS_AT_ONE = {(0, 1): True, (1, 0): False, (0.5, 0.5): False}
@@ -29,12 +29,13 @@ def gate_at(
         return None
     leaves = _leaves(flow, mix, _FARTHEST_MIX, [*layer_inputs, gate])
     gates = {leaf: 0.5 for leaf in leaves if leaf == gate or is_gate(flow, leaf)}
-    earlier = min(leaves - gates.keys(), default=None)
+    ones = {leaf: 1.0 for leaf in leaves if flow.number(leaf) == 1}  # as in ones_like(t) − t
+    earlier = min(leaves - gates.keys() - ones.keys(), default=None)
     if earlier is None:
         return None
     if earlier in flow.data and earlier not in flow.ancestors(*layer_inputs, back_to=earlier):
         return None
-    known = {**dict.fromkeys(leaves, 0.0), **gates, earlier: 1.0}
+    known = {**dict.fromkeys(leaves, 0.0), **gates, **ones, earlier: 1.0}
     at_zero, at_one = (_evaluate(flow, mix, {**known, gate: level}) for level in (0, 1))
     keeps_at_one = _KEEPS_AT_ONE.get((at_zero, at_one))
     if keeps_at_one is None:
@@ -50,21 +51,10 @@ def _sum_after(flow: Flow, gate: Value) -> Value | None:
         ops = [op for value in values for op in flow.consumers(value) if op.kind in _MIXING]
         for op in ops:
             if op.kind in Kind.SUM and gate not in op.inputs:
-                return _with_further_terms(flow, op.outputs[0], gate)
+                return op.outputs[0]
         values = [op.outputs[0] for op in ops]
         values += [op.outputs[0] for value in values for op in flow.ahead(value, Kind.AFFINE)]
     return None
-
-
-def _with_further_terms(flow: Flow, total: Value, gate: Value) -> Value:
-    """In t·h + x − t·x, the mix ends at the second sum."""
-    op = flow.only_consumer(total)
-    if op is None or len(op.inputs) != 2 or op.kind not in Kind.SUM:
-        return total
-    other = op.inputs[op.inputs[0] == total]
-    is_gated = gate in _leaves(flow, other, 1, [gate])
-    is_earlier = flow.producer[total].kind is Kind.SUBTRACT and other < gate
-    return op.outputs[0] if is_gated or is_earlier else total
 
 
 def _leaves(flow: Flow, value: Value, steps: int, ends: Sequence[Value]) -> set[Value]:

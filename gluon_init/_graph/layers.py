@@ -10,8 +10,7 @@ import numpy as np
 
 from .._layer_info import Geometry, LayerKind
 from .._mx.protocols import Array, Parameter, Shape
-from . import weight_axes
-from .axes import Span, permutation, span_after
+from .axes import permutation
 from .curves import Curve
 from .flow import Flow
 from .nodes import Operation, Value
@@ -19,7 +18,6 @@ from .operators import Kind
 
 # These leave each axis of a weight where it is, unless they change its shape.
 _AXES_UNMOVED = Kind.ELEMENTWISE | Kind.DROPOUT | Kind.NORM | Kind.RESHAPE | Kind.PICK
-_BEFORE_A_BIAS = Kind.REARRANGING | Kind.SCALE
 
 
 class Activation(NamedTuple):
@@ -107,25 +105,21 @@ def find_layers(flow: Flow) -> Iterator[Layer]:
 def _layer_of(flow: Flow, op: Operation) -> Layer | None:
     found = op.row.weights and op.row.weights(op, flow.shapes, flow.data)
     operations, bias = [op], None
-    if op.kind is Kind.MULTIPLY and (total := flow.only_consumer(op.outputs[0])):
-        found = weight_axes.summed_product(op, total, flow.shapes, flow.data)
-        operations.append(total)
     if not found or not (weights := flow.origins(found.weight)):
         return None
     biases: tuple[Parameter, ...] = ()
-    result = operations[-1].outputs[0]
-    unit_axis = _from_the_start(found.unit_axis, flow.shapes[result])
+    result = op.outputs[0]
     if op.kind is Kind.RNN:
         # Gluon 1 joins the weights and the biases into one vector. Gluon 2 keeps them so.
         vectors = tuple(p for p in weights if len(flow.parameter_shapes[p]) == 1)
         biases = () if vectors == weights else vectors
         weights = tuple(p for p in weights if p not in biases)
     elif len(op.inputs) > 2 and op.inputs[-1] != found.weight:
-        bias = _before_repeating(flow, op.inputs[-1])
+        bias = op.inputs[-1]
     elif found.geometry.kind != "embedding":
         units = found.geometry.units(flow.shapes[found.weight])
-        if added := _added_bias(flow, result, unit_axis, units):
-            bias, unit_axis, on_the_way = added
+        if added := _added_bias(flow, result, units):
+            bias, on_the_way = added
             operations += on_the_way
     return Layer(
         tuple(operations),
@@ -135,7 +129,7 @@ def _layer_of(flow: Flow, op: Operation) -> Layer | None:
         found.weight,
         bias,
         operations[-1].outputs[0],
-        unit_axis,
+        _from_the_start(found.unit_axis, flow.shapes[result]),
         weights,
         biases if bias is None else flow.origins(bias),
         _matrix(flow, found.weight, found.geometry),
@@ -146,35 +140,19 @@ def _from_the_start(axis: int, shape: Shape) -> int:
     return axis % max(len(shape), 1)
 
 
-def _added_bias(
-    flow: Flow, result: Value, unit_axis: int, units: int
-) -> tuple[Value, int, list[Operation]] | None:
-    """A vector of parameters that is added next, the units' axis there, and the way to it."""
-    path = flow.ahead(result, _BEFORE_A_BIAS) if result in flow.data else []
+def _added_bias(flow: Flow, result: Value, units: int) -> tuple[Value, list[Operation]] | None:
+    """A vector of parameters that is added next, and the way to that sum."""
+    path = flow.ahead(result, Kind.SCALE) if result in flow.data else []
     value = path[-1].outputs[0] if path else result
     adding = flow.only_consumer(value)
     if not adding or adding.kind is not Kind.ADD or len(adding.inputs) != 2:
         return None
-    added = _before_repeating(flow, adding.inputs[adding.inputs[0] == value])
+    added = adding.inputs[adding.inputs[0] == value]
     shape = flow.shapes[added]
     is_vector = max(shape, default=1) == math.prod(shape) == units
     if not is_vector or len(flow.origins(added)) != 1:
         return None
-    if path and flow.shapes[result]:
-        span = span_after(flow, Span.of(flow.shapes[result], unit_axis), path)
-        after = flow.shapes[value]
-        axes = [axis for axis in range(len(after)) if Span.of(after, axis) == span]
-        if not axes:
-            return None
-        unit_axis = axes[0]
-    return added, unit_axis, [*path, adding]
-
-
-def _before_repeating(flow: Flow, value: Value) -> Value:
-    """A bias may be tiled or broadcast to the shape of the result before it is added."""
-    sources = flow.behind(value, Kind.PICK | Kind.RESHAPE)
-    whole = (source for source in sources if flow.origins(source) == flow.origins(value))
-    return min(whole, key=lambda source: math.prod(flow.shapes[source]))
+    return added, [*path, adding]
 
 
 def _matrix(flow: Flow, weight: Value, geometry: Geometry) -> tuple[Parameter, Geometry] | None:
@@ -189,8 +167,6 @@ def _matrix(flow: Flow, weight: Value, geometry: Geometry) -> tuple[Parameter, G
         if op.kind is Kind.TRANSPOSE:
             order = permutation(op, len(before) or 2)
             axes = order[axes[0]], order[axes[1]]
-        elif op.kind is Kind.RESHAPE and (moved := _squeezed_axes(before, after, axes)):
-            axes = moved
         elif op.kind not in _AXES_UNMOVED or not _has_same_axes(before, after):
             return None
         else:
@@ -199,15 +175,6 @@ def _matrix(flow: Flow, weight: Value, geometry: Geometry) -> tuple[Parameter, G
         weight = source
     parameter, _ = flow.graph.parameters[weight]
     return parameter, geometry._replace(in_axis=axes[0], out_axis=axes[1])
-
-
-def _squeezed_axes(before: Shape, after: Shape, axes: tuple[int, int]) -> tuple[int, int] | None:
-    """Where two axes were before a reshape that only adds or drops axes of size 1."""
-    old, new = ([axis for axis, size in enumerate(shape) if size > 1] for shape in (before, after))
-    if [before[axis] for axis in old] != [after[axis] for axis in new]:
-        return None
-    places = dict(zip(new, old))
-    return (places[axes[0]], places[axes[1]]) if places.keys() >= set(axes) else None
 
 
 def _has_same_axes(before: Shape, after: Shape) -> bool:

@@ -8,6 +8,7 @@ from typing import Callable, Collection, Iterator, Mapping, Sequence
 from .._mx.protocols import Parameter
 from .axes import Span, locate_samples
 from .branches import Branch, count_layers, find_branches
+from .casts import with_casts_hidden
 from .cells import with_states_marked
 from .curves import Curve
 from .flow import Flow
@@ -15,7 +16,6 @@ from .followers import with_followers
 from .layers import Layer, find_layers
 from .nodes import Graph, Operation, Value
 from .operators import Kind, Role
-from .simplification import simplified
 from .weight_axes import is_vector
 from .zeros import IsZero, Zeros
 
@@ -51,9 +51,9 @@ class ModelGraph:
 
 def describe(graph: Graph, is_zero: IsZero = lambda _: False) -> ModelGraph:
     """``is_zero`` tells which parameters hold nothing but 0."""
-    flow = Flow(simplified(graph))
+    flow = Flow(with_casts_hidden(graph))
     if flow.data.isdisjoint(graph.outputs):
-        flow = Flow(simplified(replace(graph, inputs=_with_unrecorded_inputs(graph))))
+        flow = Flow(with_casts_hidden(replace(graph, inputs=_with_unrecorded_inputs(graph))))
     return _described(flow, is_zero)
 
 
@@ -133,6 +133,10 @@ def _heads(flow: Flow, layer_at: Mapping[Value, Layer], outputs: Sequence[Value]
     return [layer for v, layer in layer_at.items() if v in to_output and v not in to_layer]
 
 
+def _with_a_gradient(op: Operation) -> list[Value]:
+    return [value for place, value in enumerate(op.operands) if place != op.row.picks_by]
+
+
 def _has_slope(flow: Flow, op: Operation) -> bool:
     return not op.row.is_flat and flow.graph.is_float(op.outputs[0])
 
@@ -150,7 +154,7 @@ def _leading_to(
     for op in reversed(flow.graph.operations):
         if not wanted.isdisjoint(op.outputs) and passes(flow, op):
             found.update(wanted.intersection(op.outputs))
-            wanted.update(op.operands)
+            wanted.update(_with_a_gradient(op))
     return frozenset(found)
 
 
@@ -158,7 +162,7 @@ def _differentiable(flow: Flow) -> set[Value]:
     """The values that have a gradient with respect to a parameter or the batch."""
     found = {*flow.graph.parameters, *flow.graph.inputs}
     for op in flow.graph.operations:
-        if not found.isdisjoint(op.operands) and _passes_gradient(flow, op):
+        if not found.isdisjoint(_with_a_gradient(op)) and _passes_gradient(flow, op):
             found.update(op.outputs)
     return found
 

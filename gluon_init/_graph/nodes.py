@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import functools
 from dataclasses import dataclass, field
 from typing import Any, Callable, Mapping, Sequence
 
@@ -12,20 +10,15 @@ import numpy as np
 from .._mx import arrays
 from .._mx.protocols import Block, Parameter, Shape, Tensor
 from .._mx.symbols import invoke
+from .call import Call
+from .call import Value as Value
 from .operators import Kind, Operator, Role, row_of
-
-# Each array of a pass has a number, and a later array has a higher one.
-Value = int
 
 
 @dataclass(frozen=True, eq=False)
-class Operation:
-    """One call of an MXNet operator."""
+class Operation(Call):
+    """A call, with the circumstances in which it ran and what the table of operators knows."""
 
-    name: str
-    settings: Mapping[str, str]
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...]
     block: Block | None = None  # the innermost block with parameters that was running
     paused: bool = False  # the net had stopped recording, so no gradient goes through
     training: bool = False
@@ -47,20 +40,13 @@ class Operation:
     def inputs_as(self, role: Role) -> list[Value]:
         return [value for value, its in zip(self.inputs[1:], self.row.roles) if its == role]
 
-    def setting(self, key: str, default: Any = None) -> Any:
-        value = _parsed(self.settings.get(key, "None"))
-        return default if value is None else value
-
-    def sequence(self, key: str) -> tuple[Any, ...]:
-        """A setting such as a stride, which MXNet also takes as a single number."""
-        value = self.setting(key, ())
-        return tuple(value) if isinstance(value, (list, tuple)) else (value,)
-
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         inputs = list(inputs)
         for index, casts in enumerate(self.casts):
             for cast in casts:
                 (inputs[index],) = cast.run([inputs[index]])
+        if self.row.same_result:
+            return invoke(*self.row.same_result, inputs[:1])
         if self.call is None:
             return invoke(self.name, self.settings, inputs)
         return [arrays.classic(output) for output in arrays.flatten(self.call(*inputs))]
@@ -78,14 +64,7 @@ class Graph:
     parameters: Mapping[Value, tuple[Parameter, int]]  # each with the index of its context
     given: Mapping[Value, Tensor]  # the arrays of the inputs and the constants
     numpy_mode: bool
+    read_out: frozenset[Value] = frozenset()  # what the net took to Python, as with ``asnumpy``
 
     def is_float(self, value: Value) -> bool:
         return self.dtypes[value].kind == "f"
-
-
-@functools.lru_cache(maxsize=1024)
-def _parsed(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (SyntaxError, ValueError):
-        return {"true": True, "false": False}.get(text, text)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Flag, auto
-from typing import TYPE_CHECKING, Callable, Literal
+from typing import Callable, Literal, Mapping
 
 from . import weight_axes
-
-if TYPE_CHECKING:
-    from .nodes import Operation
+from .call import Call
 
 # What an array, or the parameter that holds it, does for the operator that reads it.
-Role = Literal["weight", "bias", "scale", "shift", "statistic", "slope", "table", "output", "other"]
+Role = Literal[
+    "weight", "bias", "scale", "shift", "statistic", "slope", "table", "output", "ignored", "other"
+]
 
 
 class Kind(Flag):
@@ -43,7 +43,7 @@ class Kind(Flag):
     PICK = auto()  # takes or repeats values by their places
     SELECT = auto()  # takes them by their size, or by another array's values
     CONSTANT = auto()  # reads only the shape of its input
-    LOSS = auto()  # going back, it ignores the gradient that it is given
+    LOSS = auto()  # an output layer that makes its own gradient, and ignores the one it is sent
     UNKNOWN = auto()
 
     SUM = ADD | SUBTRACT
@@ -65,9 +65,14 @@ class Operator:
     weights: weight_axes.Reader | None = None
     # The roles of the inputs after the first.
     roles: tuple[Role, ...] = ()
-    # Its slope is 0 almost everywhere, as that of a rounding or a comparison is.
+    # It sends back no gradient: its slope is 0, as a rounding's is, or MXNet has none for it.
     is_flat: bool = False
+    # The same, and that is its purpose.
     stops_gradient: bool = False
+    # The input that only says which values to take, and so gets no gradient.
+    picks_by: int | None = None
+    # For a loss: an operator and its settings that give the same result, and an ordinary gradient.
+    same_result: tuple[str, Mapping[str, object]] | None = None
     # How many inputs make up the result, if the later ones only give a shape or a length.
     operands: int | None = None
     # The factor and the shift of an affine operator, from its "scalar" setting.
@@ -87,7 +92,7 @@ class Operator:
     # It raises its input to a fixed power.
     is_power: bool = False
     # Which input says where to sample, and the values with which nothing moves, if any do.
-    positions: Callable[[Operation], tuple[int, tuple[float, ...] | None]] | None = None
+    positions: Callable[[Call], tuple[int, tuple[float, ...] | None]] | None = None
 
 
 _NORM_ROLES: tuple[Role, ...] = ("scale", "shift", "statistic", "statistic")
@@ -97,11 +102,12 @@ _AFFINE_IDENTITY = (1, 0, 0, 0, 1, 0)
 _TABLE = {
     "fullyconnected": Operator(Kind.LAYER, weight_axes.dense),
     "convolution": Operator(Kind.LAYER, weight_axes.convolution),
-    "deformableconvolution modulateddeformableconvolution": Operator(
+    """deformableconvolution modulateddeformableconvolution deformable_convolution
+    modulated_deformable_convolution""": Operator(
         Kind.LAYER, weight_axes.convolution, positions=lambda _: (1, (0,))
     ),
     "deconvolution": Operator(Kind.LAYER, weight_axes.transposed_convolution),
-    "embedding sparseembedding": Operator(Kind.LAYER, weight_axes.embedding),
+    "embedding sparseembedding": Operator(Kind.LAYER, weight_axes.embedding, picks_by=0),
     "rnn": Operator(
         Kind.RNN, weight_axes.recurrent, roles=("weight", "shift", "shift"), may_draw=True
     ),
@@ -117,8 +123,9 @@ _TABLE = {
         Kind.NORM, roles=_NORM_ROLES
     ),
     "batchnormwithrelu": Operator(Kind.NORM, roles=_NORM_ROLES, rectifies=True),
-    "softmax masked_softmax": Operator(Kind.SOFTMAX, operands=1),
-    "log_softmax softmin softmaxactivation masked_log_softmax": Operator(Kind.SOFTMAX),
+    "softmax masked_softmax log_softmax masked_log_softmax softmin softmaxactivation": Operator(
+        Kind.SOFTMAX, operands=1
+    ),
     "add add_n": Operator(Kind.ADD),
     "sub subtract": Operator(Kind.SUBTRACT),
     "mul multiply": Operator(Kind.MULTIPLY),
@@ -134,16 +141,19 @@ _TABLE = {
     """activation relu sigmoid tanh softsign hard_sigmoid erf mish log_sigmoid clip maximum minimum
     maximum_scalar minimum_scalar abs absolute sqrt rsqrt cbrt reciprocal log log1p log2
     log10 sin cos arctan power rdiv_scalar rtrue_divide_scalar
-    smooth_l1 where where_lscalar where_rscalar where_scalar2""": Operator(Kind.FUNCTION),
+    smooth_l1 gamma gammaln round_ste sign_ste""": Operator(Kind.FUNCTION),
+    "where where_lscalar where_rscalar": Operator(Kind.FUNCTION, picks_by=0),
     "square power_scalar": Operator(Kind.FUNCTION, is_power=True),
     "exp expm1 rpower_scalar sinh cosh": Operator(Kind.FUNCTION, is_exponential=True),
     """sign round rint floor ceil trunc fix logical_not logical_and logical_or equal not_equal
     greater greater_equal lesser lesser_equal less less_equal equal_scalar not_equal_scalar
     greater_scalar greater_equal_scalar lesser_scalar lesser_equal_scalar less_scalar
-    less_equal_scalar""": Operator(Kind.FUNCTION, is_flat=True),
+    less_equal_scalar logical_xor logical_and_scalar logical_or_scalar logical_xor_scalar around
+    isnan isinf isfinite isposinf isneginf where_scalar2 floor_divide floor_divide_scalar
+    rfloor_divide_scalar""": Operator(Kind.FUNCTION, is_flat=True),
     "dropout": Operator(Kind.DROPOUT, may_draw=True),
-    """pooling adaptiveavgpooling2d upsampling bilinearresize2d lrn pad roipooling
-    roialign""": Operator(Kind.POOL),
+    "pooling adaptiveavgpooling2d upsampling bilinearresize2d lrn pad": Operator(Kind.POOL),
+    "roipooling roialign": Operator(Kind.POOL, picks_by=1),
     "bilinearsampler": Operator(Kind.POOL, positions=lambda _: (1, None)),
     "spatialtransformer": Operator(Kind.POOL, positions=lambda _: (1, _AFFINE_IDENTITY)),
     "gridgenerator": Operator(
@@ -155,11 +165,19 @@ _TABLE = {
     ),
     "sequencemask": Operator(Kind.POOL, operands=1),
     "sum mean": Operator(Kind.REDUCE, sums=True),
-    "max min prod norm var std moments cumsum": Operator(Kind.REDUCE),
-    "argmax argmin argsort": Operator(Kind.REDUCE, is_flat=True),
-    "copy copyto cast amp_cast cast_storage gradientmultiplier": Operator(Kind.COPY),
+    "max min prod norm moments cumsum": Operator(Kind.REDUCE),
+    # NumPy's var and std have a slope, but MXNet sends back 0.
+    """argmax argmin argsort argmax_channel all any var std percentile histogram allclose all_finite
+    khatri_rao eigh eigvalsh lstsq box_iou box_encode box_decode bipartite_matching multiboxtarget
+    multiboxdetection proposal multiproposal""": Operator(Kind.REDUCE, is_flat=True),
+    """sample_normal sample_uniform sample_gamma sample_exponential sample_poisson
+    sample_negative_binomial sample_generalized_negative_binomial shuffle""": Operator(
+        Kind.REDUCE, is_flat=True, may_draw=True
+    ),
+    "copy copyto cast amp_cast amp_multicast cast_storage gradientmultiplier": Operator(Kind.COPY),
     "blockgrad": Operator(Kind.COPY, stops_gradient=True),
     "reshape flatten batch_flatten expand_dims squeeze": Operator(Kind.RESHAPE),
+    "atleast_1d atleast_2d atleast_3d": Operator(Kind.PICK, is_flat=True),
     "reshape_like": Operator(Kind.RESHAPE, operands=1),
     "transpose swapaxis swapaxes moveaxis": Operator(Kind.TRANSPOSE),
     "slicechannel split split_v2 slice slice_axis": Operator(Kind.SPLIT),
@@ -167,19 +185,25 @@ _TABLE = {
     """reverse flip roll stack vstack hstack tile repeat broadcast_to broadcast_axis depth_to_space
     space_to_depth im2col""": Operator(Kind.PICK),
     "slice_like broadcast_like crop": Operator(Kind.PICK, operands=1),
-    "take": Operator(Kind.SELECT, weight_axes.take),
-    "gather_nd": Operator(Kind.SELECT, weight_axes.gather),
-    """batch_take pick topk sort tril triu diag boolean_mask scatter_nd slice_assign
-    slice_assign_scalar amp_multicast""": Operator(Kind.SELECT),
+    "take": Operator(Kind.SELECT, weight_axes.take, picks_by=1),
+    "gather_nd": Operator(Kind.SELECT, weight_axes.gather, picks_by=1),
+    "pick boolean_mask scatter_nd": Operator(Kind.SELECT, picks_by=1),
+    "topk sort tril triu diag box_nms": Operator(Kind.SELECT),
     "sequencelast sequencereverse": Operator(Kind.SELECT, operands=1),
-    "one_hot": Operator(Kind.SELECT, is_flat=True),
+    "one_hot batch_take slice_assign slice_assign_scalar unique nonzero delete": Operator(
+        Kind.SELECT, is_flat=True
+    ),
     "zeros_like": Operator(Kind.CONSTANT, operands=0, fill=0),
     "ones_like": Operator(Kind.CONSTANT, operands=0, fill=1),
     "shape_array size_array arange_like index_array multiboxprior": Operator(
         Kind.CONSTANT, operands=0
     ),
-    """softmaxoutput linearregressionoutput logisticregressionoutput maeregressionoutput svmoutput
-    makeloss make_loss""": Operator(Kind.LOSS),
+    "random_normal_like random_uniform_like": Operator(Kind.CONSTANT, operands=0, may_draw=True),
+    "linearregressionoutput maeregressionoutput svmoutput makeloss make_loss": Operator(
+        Kind.LOSS, operands=1, same_result=("_copy", {})
+    ),
+    "logisticregressionoutput": Operator(Kind.LOSS, operands=1, same_result=("sigmoid", {})),
+    "softmaxoutput": Operator(Kind.LOSS, operands=1, same_result=("SoftmaxActivation", {})),
 }
 _ROWS = {name: row for names, row in _TABLE.items() for name in names.split()}
 _UNKNOWN = Operator(Kind.UNKNOWN, may_draw=True)
@@ -188,13 +212,21 @@ _PREFIX = re.compile(r"^(_npi_|_np_|_npx_|_contrib_|_linalg_|linalg_|elemwise_|_
 _BROADCASTING = re.compile(r"^broadcast_(?!to|axis|like)")
 
 
-def row_of(op: Operation) -> Operator:
+def row_of(op: Call) -> Operator:
+    """Some settings change what an operator does. The defaults here are MXNet's."""
     name = plain_name(op.name)
+    row = _ROWS.get(name, _UNKNOWN)
     if name == "topk" and op.setting("ret_typ", "indices") in ("indices", "mask"):
-        name = "argsort"
-    elif name == "full_like":
+        return _ROWS["argsort"]
+    if name == "full_like":
         return Operator(Kind.CONSTANT, operands=0, fill=op.setting("fill_value"))
-    return _ROWS.get(name, _UNKNOWN)
+    if "batchnorm" in name and row.roles and op.setting("fix_gamma", True):
+        return replace(row, roles=("ignored", *row.roles[1:]))
+    if name == "softmaxoutput" and op.setting("multi_output"):
+        return replace(row, same_result=("softmax", {"axis": 1}))
+    if name == "softmaxoutput" and op.setting("preserve_shape"):
+        return replace(row, same_result=("softmax", {"axis": -1}))
+    return row
 
 
 @functools.lru_cache(maxsize=None)

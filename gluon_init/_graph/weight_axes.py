@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Callable, Container, Mapping, NamedTuple, Optional
+from typing import Callable, Container, Mapping, NamedTuple, Optional
 
 from .._layer_info import Geometry, LayerKind
+from .._mx.protocols import Shape
+from .call import Call, Value
 
-if TYPE_CHECKING:
-    from .nodes import Operation, Value
-
-    Shapes = Mapping[Value, tuple[int, ...]]  # empty where a symbol does not show one
-    # It is also told which values depend on the batch.
-    Reader = Callable[[Operation, Shapes, Container[Value]], Optional["Weighting"]]
+Shapes = Mapping[Value, Shape]  # empty where a symbol does not show one
+# It is also told which values depend on the batch.
+Reader = Callable[[Call, Shapes, Container[Value]], Optional["Weighting"]]
 
 _RECURRENT_KINDS: dict[str, LayerKind] = {"rnn": "rnn", "gru": "gru", "lstm": "lstm"}
 
@@ -25,12 +24,12 @@ class Weighting(NamedTuple):
     unit_axis: int = -1  # of the result
 
 
-def dense(op: Operation, *_: object) -> Weighting:
+def dense(op: Call, *_: object) -> Weighting:
     summed_axis = 1 if op.setting("flatten", True) else -1
     return Weighting(op.inputs[0], op.inputs[1], Geometry("dense"), summed_axis)
 
 
-def convolution(op: Operation, *_: object) -> Weighting:
+def convolution(op: Call, *_: object) -> Weighting:
     channels, groups, stride = _convolution_settings(op)
     # A deformable convolution takes its offsets, and perhaps a mask, before its weight.
     weight = op.inputs[-1 if op.setting("no_bias", False) else -2]
@@ -38,24 +37,24 @@ def convolution(op: Operation, *_: object) -> Weighting:
     return Weighting(op.inputs[0], weight, geometry, channels, channels)
 
 
-def transposed_convolution(op: Operation, *_: object) -> Weighting:
+def transposed_convolution(op: Call, *_: object) -> Weighting:
     channels, groups, stride = _convolution_settings(op)
     geometry = Geometry("transposed_convolution", 0, channels, groups, stride)
     return Weighting(op.inputs[0], op.inputs[1], geometry, channels, channels)
 
 
-def _convolution_settings(op: Operation) -> tuple[int, int, tuple[int, ...]]:
+def _convolution_settings(op: Call) -> tuple[int, int, tuple[int, ...]]:
     """A weight's second channel axis lies where the layout has its channels."""
     channels = str(op.setting("layout", "NC")).index("C")
     stride = op.sequence("stride") or (1,) * len(op.sequence("kernel"))
     return channels, int(op.setting("num_group", 1)), stride
 
 
-def embedding(op: Operation, *_: object) -> Weighting:
+def embedding(op: Call, *_: object) -> Weighting:
     return Weighting(op.inputs[0], op.inputs[1], Geometry("embedding", 0, 1))
 
 
-def take(op: Operation, shapes: Shapes, _: object) -> Weighting | None:
+def take(op: Call, shapes: Shapes, _: object) -> Weighting | None:
     table, indices = op.inputs[:2]
     if _rank(shapes, table) != 2:
         return None
@@ -63,26 +62,26 @@ def take(op: Operation, shapes: Shapes, _: object) -> Weighting | None:
     return Weighting(indices, table, Geometry("embedding", axis, 1 - axis), unit_axis=axis - 1)
 
 
-def gather(op: Operation, shapes: Shapes, _: object) -> Weighting | None:
+def gather(op: Call, shapes: Shapes, _: object) -> Weighting | None:
     table, indices = op.inputs
     if _rank(shapes, table) != 2 or shapes[indices][:1] != (1,):
         return None
     return Weighting(indices, table, Geometry("embedding", 0, 1))
 
 
-def recurrent(op: Operation, *_: object) -> Weighting:
+def recurrent(op: Call, *_: object) -> Weighting:
     """The mode is MXNet's name for a layer or a cell, such as "rnn_tanh", "lstmp" or "conv_gru"."""
     found = re.fullmatch(r"(conv_)?(rnn|gru|lstm)(p|_relu|_tanh)?", op.settings["mode"])
     kind = _RECURRENT_KINDS[found[2]] if found else "other"
     return Weighting(op.inputs[0], op.inputs[1], Geometry(kind))
 
 
-def dot(op: Operation, shapes: Shapes, data: Container[Value]) -> Weighting | None:
+def dot(op: Call, shapes: Shapes, data: Container[Value]) -> Weighting | None:
     found = matmul(op, shapes, data)
     return found if found and _rank(shapes, found.weight) == 2 else None
 
 
-def matmul(op: Operation, shapes: Shapes, data: Container[Value]) -> Weighting | None:
+def matmul(op: Call, shapes: Shapes, data: Container[Value]) -> Weighting | None:
     """It sums over its left factor's last axis and its right factor's last but one."""
     if (side := _weight_side(op, data)) is None:
         return None
@@ -97,7 +96,7 @@ def matmul(op: Operation, shapes: Shapes, data: Container[Value]) -> Weighting |
     return Weighting(source, weight, geometry, summed[1 - side], unit_axis=side - 2)
 
 
-def tensordot(op: Operation, shapes: Shapes, data: Container[Value]) -> Weighting | None:
+def tensordot(op: Call, shapes: Shapes, data: Container[Value]) -> Weighting | None:
     side = _weight_side(op, data)
     summed = op.sequence("a_axes_summed"), op.sequence("b_axes_summed")
     if op.setting("axes") == 1:
@@ -109,7 +108,7 @@ def tensordot(op: Operation, shapes: Shapes, data: Container[Value]) -> Weightin
     return Weighting(op.inputs[1 - side], op.inputs[side], geometry, summed[1 - side][0], -side)
 
 
-def einsum(op: Operation, _: Shapes, data: Container[Value]) -> Weighting | None:
+def einsum(op: Call, _: Shapes, data: Container[Value]) -> Weighting | None:
     if len(op.inputs) != 2 or (side := _weight_side(op, data)) is None:
         return None
     given, _arrow, result = op.settings["subscripts"].replace(" ", "").partition("->")
@@ -125,33 +124,9 @@ def einsum(op: Operation, _: Shapes, data: Container[Value]) -> Weighting | None
     return Weighting(op.inputs[1 - side], op.inputs[side], geometry, summed_axis, unit_axis)
 
 
-def summed_product(
-    product: Operation, total: Operation, shapes: Shapes, data: Container[Value]
-) -> Weighting | None:
-    """A product of matrices that is written out, as in ``(x.expand_dims(1) * w).sum(2)``."""
-    side, rank = _weight_side(product, data), len(shapes[product.outputs[0]])
-    axes = total.sequence("axis")
-    if side is None or not total.row.sums or len(axes) != 1 or total.setting("exclude") or not rank:
-        return None
-    weight, source = product.inputs[side], product.inputs[1 - side]
-    # Broadcasting lines the axes up from the end.
-    summed = axes[0] % rank - rank
-    weight_axes, source_axes = (_long_axes(shapes[value]) for value in (weight, source))
-    if weight_axes & source_axes != {summed} or len(weight_axes) != 2:
-        return None
-    (units,) = weight_axes - source_axes
-    geometry = Geometry("dense", summed + len(shapes[weight]), units + len(shapes[weight]))
-    loses_a_later_axis = summed > units and not total.setting("keepdims")
-    return Weighting(source, weight, geometry, summed, units + loses_a_later_axis)
-
-
-def is_vector(shape: tuple[int, ...]) -> bool:
+def is_vector(shape: Shape) -> bool:
     """Whether at most one axis is longer than 1, as in (8,) or (1, 8, 1)."""
-    return len(_long_axes(shape)) < 2
-
-
-def _long_axes(shape: tuple[int, ...]) -> set[int]:
-    return {axis for axis in range(-len(shape), 0) if shape[axis] > 1}
+    return sum(size > 1 for size in shape) < 2
 
 
 def _axis_of(letter: str, subscripts: str) -> int:
@@ -160,7 +135,7 @@ def _axis_of(letter: str, subscripts: str) -> int:
     return place if "." in subscripts[place:] else place - len(subscripts)
 
 
-def _weight_side(op: Operation, data: Container[Value]) -> int | None:
+def _weight_side(op: Call, data: Container[Value]) -> int | None:
     """0 or 1, for the one factor of a product that does not depend on the batch."""
     left, right = (value in data for value in op.inputs[:2])
     return None if left == right else int(left)

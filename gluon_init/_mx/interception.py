@@ -21,7 +21,11 @@ _LIB, _SUFFIX = mx.base._LIB, "" if GLUON_2 else "Ex"
 
 INVOKE = mx.ndarray.register, "_imperative_invoke"
 COPY_FROM_NUMPY = mx.nd.NDArray, "_sync_copyfrom"
-READ_PARAMETER = mx.gluon.Parameter, "_check_and_get"
+# Gluon 2 finishes a block's parameters before it reads them.
+USE_PARAMETER = [
+    (mx.gluon.Parameter, name)
+    for name in ("_check_and_get", "_finish_deferred_init")[: 1 + GLUON_2]
+]
 SET_RECORDING, IS_RECORDING = (_LIB, "MXAutogradSetIsRecording"), (_LIB, "MXAutogradIsRecording")
 # MXNet 2 has a second way to this operator, which passes ``INVOKE`` by.
 BATCH_NORMS = [(mx.ndarray.numpy_extension._api_internal, "batch_norm")] if GLUON_2 else []

@@ -12,6 +12,7 @@ import mxnet as mx
 from .. import _private_thread, _undo
 from .._private_thread import PrivateThread
 from . import arrays
+from .protocols import Context
 
 T = TypeVar("T")
 
@@ -56,17 +57,17 @@ def _seed_if_unseeded_thread() -> None:
 
 def run_seeded(seed: int, job: Callable[[], T]) -> T:
     """Run a job under ``mx.random.seed(seed)``, leaving the caller's stream as it is."""
-    return _private_thread.borrow(lambda thread: PrivateStream(thread, seed).run(job))
+    return _private_thread.borrow(lambda thread: PrivateStream(thread, seed, mx.cpu()).run(job))
 
 
 def with_private_stream(seed: int, job: Callable[[PrivateStream], T]) -> T:
-    """Run a job here that sends this thread's draws to a private stream."""
+    """Run a job here that sends this thread's draws, on any device, to a private stream."""
 
     def lend(thread: PrivateThread) -> T:
         # What is known of this thread's own stream does not hold for that one.
         vars(_this_thread).clear()
         _this_thread.checked = True
-        return job(PrivateStream(thread, seed))
+        return job(PrivateStream(thread, seed, "all"))
 
     return _undo.always_undone(lambda: _private_thread.borrow(lend), _undo.snapshot([_this_thread]))
 
@@ -74,8 +75,8 @@ def with_private_stream(seed: int, job: Callable[[PrivateStream], T]) -> T:
 class PrivateStream:
     """The stream of a private thread, from a seed on."""
 
-    def __init__(self, thread: PrivateThread, seed: int) -> None:
-        self._thread = thread
+    def __init__(self, thread: PrivateThread, seed: int, ctx: Context | str) -> None:
+        self._thread, self._ctx = thread, ctx
         self._seed: int | None = seed  # until the first job, as seeding takes a millisecond
 
     def run(self, job: Callable[[], T]) -> T:
@@ -85,7 +86,7 @@ class PrivateStream:
         def in_that_mode() -> T:
             _this_thread.checked = True
             if self._seed is not None:
-                mx.random.seed(self._seed, mx.cpu())
+                mx.random.seed(self._seed, self._ctx)
                 self._seed = None
             with mx.util.np_shape(np_shape), mx.util.np_array(np_array):
                 return job()

@@ -1,4 +1,4 @@
-"""Run a ``SymbolBlock`` one operator at a time, so that autograd records each of them."""
+"""Run a block's symbol one operator at a time, so that autograd records each of them."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ from .protocols import Parameter, Tensor
 from .symbols import Node, invoke, read_nodes
 
 
-def run(block: mx.gluon.SymbolBlock, forward: Callable[..., object], *args: object) -> object:
+def run(block: mx.gluon.HybridBlock, forward: Callable[..., object], *args: object) -> object:
     inputs = arrays.flatten(args)
-    variables, symbol = block._cached_graph
+    if not inputs:
+        return forward(*args)  # on symbols, as a part of a larger block
+    variables, symbol = block._cached_graph if GLUON_2 else block._get_graph(*args)
     saved = read_nodes(symbol)
     if len(inputs) != len(variables):
         return forward(*args)  # which raises Gluon's own error
-    own = {key if GLUON_2 else p.name: p for key, p in block._reg_params.items()}
+    own = dict(block._reg_params if GLUON_2 else block.collect_params())
     if any(map(parameters.is_deferred, own.values())):
         _finish(block, own, args)
     ctx = arrays.context_of(inputs[0])
@@ -62,7 +64,7 @@ def _run_whole(node: Node, operands: list[Tensor], version: object) -> list[Tens
 
 
 def _finish(
-    block: mx.gluon.SymbolBlock, own: dict[str, Parameter], args: tuple[object, ...]
+    block: mx.gluon.HybridBlock, own: dict[str, Parameter], args: tuple[object, ...]
 ) -> None:
     block._deferred_infer_shape(*args)
     for parameter in own.values():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 from typing import Callable, Collection, Iterator, Mapping, Sequence
 
 import mxnet as mx
@@ -26,7 +27,7 @@ class Interpreter:
     def __init__(
         self, graph: Graph, data: Collection[Value], predicting: Collection[Operation] = ()
     ) -> None:
-        """``data`` has the values that depend on the batch."""
+        """``data`` has the values that depend on the batch. ``predicting`` drop nothing."""
         self._graph, self._data, self._predicting = graph, data, predicting
         self._arrays = {value: array.detach() for value, array in graph.given.items()}
         self._consumers: dict[Value, list[Operation]] = defaultdict(list)
@@ -69,9 +70,31 @@ class Interpreter:
                     self._arrays.pop(value, None)
 
     def run(self, op: Operation, replaced: Mapping[Value, Tensor] = {}) -> None:
-        mx.autograd.set_training(op.training and op not in self._predicting)
+        mx.autograd.set_training(op.training)
         inputs = [replaced[v] if v in replaced else self._arrays[v] for v in op.inputs]
-        self._arrays.update(zip(op.outputs, op.run(inputs)))
+        if op in self._predicting:
+            op = replace(op, settings={**op.settings, "p": "0"})
+        may_send_zeros = op.kind is Kind.UNKNOWN or op.row.is_flat or op.row.stops_gradient
+        if (may_send_zeros or op.row.picks_by is not None) and mx.autograd.is_recording():
+            self._arrays.update(zip(op.outputs, self._guarded(op, inputs)))
+        else:
+            self._arrays.update(zip(op.outputs, op.run(inputs)))
+
+    def _guarded(self, op: Operation, inputs: list[Tensor]) -> list[Tensor]:
+        """Record an operator that may send back a gradient of 0, or have none.
+
+        MXNet passes such a gradient on as ``zeros_like`` of each earlier input, and crashes where
+        it has not kept that input. Behind ``add_n``, the zeros are an array like any other.
+        """
+        for place, value in enumerate(op.inputs):
+            picks = place == op.row.picks_by
+            is_guarded = picks or op.row.picks_by is None
+            if is_guarded and value not in self._graph.given and self._graph.is_float(value):
+                (guard,) = invoke("add_n", {"num_args": 1}, [inputs[place]])
+                (blocked,) = invoke("BlockGrad", {}, [guard])  # which makes MXNet keep the guard
+                inputs[place] = blocked if picks else guard
+        outputs = op.run(inputs)
+        return [invoke("BlockGrad", {}, [one])[0] for one in outputs] if op.row.is_flat else outputs
 
     def change(self, parameter: Parameter, change: Callable[[Tensor], Tensor]) -> None:
         """From now on, use other values for a parameter and for the weights that it is part of."""
@@ -90,12 +113,16 @@ class Interpreter:
 
 
 def is_noisy(op: Operation) -> bool:
-    return op.training and op.kind in Kind.DROPOUT | Kind.RNN and op.setting("p", 0) > 0
+    """Whether it drops values at random."""
+    if op.kind is Kind.DROPOUT:
+        return bool(op.setting("p", 0.5)) and (op.training or op.setting("mode") == "always")
+    return op.kind is Kind.RNN and op.training and bool(op.setting("p", 0))
 
 
 def _may_write(op: Operation, value: Value) -> bool:
-    """BatchNorm writes to its running statistics, and the user's own code to anything."""
-    return op.kind is Kind.UNKNOWN or value in op.inputs_as("statistic")
+    """BatchNorm writes to its statistics and to a scale that it ignores; others, to anything."""
+    written = [*op.inputs_as("statistic"), *op.inputs_as("ignored")]
+    return op.kind is Kind.UNKNOWN or value in written
 
 
 class Probes:

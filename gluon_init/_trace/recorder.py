@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 from functools import partial
 from typing import Callable, Collection, Mapping, NamedTuple
@@ -25,6 +26,8 @@ from .tracer import TensorRecord, Tracer, enter_block
 # arrays that training leaves unrecorded, we record less: (through pauses, inputs and frozen too).
 _ATTEMPTS = ((True, True), (False, True), (False, False))
 _REFUSALS = ("already in a computational graph", "not supported when recording")
+# What a block raises if it was written for symbols alone, with a batch size of 0 for "unknown".
+_ERRORS_ON_ARRAYS = (mx.MXNetError, AssertionError, AttributeError, TypeError)
 _COPIES = ("_copyto", "_npi_copyto")
 _IN_PLACE = " in place"
 _MAY_SIZE_BY_VALUES = Kind.SELECT | Kind.UNKNOWN
@@ -38,7 +41,6 @@ class Trace(NamedTuple):
     graph: Graph
     blank_shapes: dict[Parameter, Shape]  # in the order in which they were found
     arrays: list[Tensor]  # as the net computed them, by value
-    has_grown: bool  # the net gave itself a parameter, which is gone again
 
 
 class Recorder:
@@ -48,24 +50,32 @@ class Recorder:
         blocks: Collection[Block],
         parameters: Collection[Parameter],
         training: bool,
+        on_parameter: Callable[[Parameter], None],
         on_result: Callable[[object], None],
     ) -> None:
         self._net, self._blocks, self._parameters = net, blocks, parameters
-        self._training, self._on_result = training, on_result
+        self._training, self._on_parameter, self._on_result = training, on_parameter, on_result
         self._attempts = list(_ATTEMPTS)
-        # The parameters that the last pass asked for, each with the means to put it back.
-        self.used: dict[Parameter, Callable[[], None]] = {}
         # Most of MXNet 2's operators take a way on which a write cannot be foreseen.
         self._copies = GLUON_2
+        self._run_as_symbols: type = mx.gluon.SymbolBlock  # blocks of this class
 
     def record(self, batch: Batch, blank: Mapping[Parameter, list[Context]]) -> Trace:
         """The blank parameters have no values to use, and get placeholders on these contexts."""
+        try:
+            return self._first_that_runs(batch, blank)
+        except _ERRORS_ON_ARRAYS:
+            if GLUON_2 or self._run_as_symbols is mx.gluon.HybridBlock:
+                raise
+            sandbox.drop_pending_errors()
+            self._run_as_symbols = mx.gluon.HybridBlock
+            with contextlib.suppress(Exception):  # the first error says more
+                return self._first_that_runs(batch, blank)
+            raise
+
+    def _first_that_runs(self, batch: Batch, blank: Mapping[Parameter, list[Context]]) -> Trace:
         snapshots = [stand_ins.blocks_snapshot(self._blocks), _undo.snapshot(self._parameters)]
-
-        def restore() -> None:
-            for step in (*self.used.values(), *snapshots):
-                step()
-
+        restore = _undo.in_turn(snapshots)
         while self._attempts:
             attempt = partial(self._record, batch, blank, *self._attempts[0])
             try:
@@ -89,15 +99,14 @@ class Recorder:
         everything: bool,
     ) -> Trace:
         marked = {p for p in self._parameters if everything or p.grad_req != "null"}
-        self.used = {}
         standing = stand_ins.StandIns(marked, self._copies)
         standing.install(self._parameters, blank)
         for block in self._blocks:
-            _prepare(block)
+            _prepare(block, isinstance(block, self._run_as_symbols))
         fresh = batch.fresh()
         inputs = standing.adopt(arrays.flatten(fresh))
         stand_ins.mark(inputs if everything else [])
-        tracer = Tracer(standing, through_pauses, self._training, self._note_use)
+        tracer = Tracer(standing, through_pauses, self._training, self._on_parameter)
         result = tracer.trace(partial(batch.call, self._net, fresh))
         outputs = arrays_in(result)
         if not outputs:
@@ -105,6 +114,8 @@ class Recorder:
                 f"net returned a {type(result).__name__} that holds no MXNet array. Return an "
                 "array, or a list, tuple, dict or object that holds arrays."
             )
+        for output in outputs:
+            output.wait_to_read()  # which raises what went wrong in MXNet's engine
         held = {
             id(array): (parameter, index)
             for parameter in self._parameters
@@ -113,17 +124,7 @@ class Recorder:
         reader = _GraphReader(tracer, held)
         graph = reader.read(inputs, outputs)
         self._on_result(result)
-        foreign = self.used.keys() - self._parameters
-        grown = foreign & structure.collected(self._net) if foreign else set()
-        for parameter in grown:
-            del self.used[parameter]
-        return Trace(graph, standing.shapes, reader.arrays, bool(grown))
-
-    def _note_use(self, parameter: Parameter) -> None:
-        if parameter not in self.used:
-            self.used[parameter] = _undo.snapshot(
-                [] if parameter in self._parameters else [parameter]
-            )
+        return Trace(graph, standing.shapes, reader.arrays)
 
 
 def is_same_program(first: Graph, second: Graph) -> bool:
@@ -142,13 +143,12 @@ def is_same_program(first: Graph, second: Graph) -> bool:
     )
 
 
-def _prepare(block: Block) -> None:
+def _prepare(block: Block, as_symbol: bool) -> None:
     stand_ins.unhybridize(block)
+    if as_symbol:
+        vars(block)["forward"] = partial(symbol_block.run, block, block.forward)
     if structure.own_parameters(block):
-        forward = block.forward
-        if isinstance(block, mx.gluon.SymbolBlock):
-            forward = partial(symbol_block.run, block, forward)
-        vars(block)["forward"] = partial(enter_block, block, forward)
+        vars(block)["forward"] = partial(enter_block, block, block.forward)
 
 
 def _number(node: Node) -> int:
@@ -177,7 +177,11 @@ class _GraphReader:
                 made[index].setdefault(output, tensors[key])
             else:
                 self._add_leaf((index, output), key)
-        operations = [self._operation(index, nodes[index], made[index]) for index in ran]
+        operations = [
+            op
+            for i in ran
+            for op in _one_by_one(self._operation(i, nodes[i], made[i]), self.arrays)
+        ]
 
         def value_of(array: Tensor) -> Value:
             entry = entries.get(id(array), (-1, id(array)))
@@ -193,6 +197,7 @@ class _GraphReader:
             self._parameters,
             self._given,
             any(isinstance(tensor.array, mx.np.ndarray) for tensor in tensors.values()),
+            frozenset(self._values[entries[key]] for key in self._tracer.read_out & entries.keys()),
         )
 
     def _add_leaf(self, entry: Entry, key: int) -> None:
@@ -233,6 +238,17 @@ class _GraphReader:
             shapes = [self.arrays[value].shape for value in (*inputs, *outputs)]
             return replace(op, call=partial(_with_shapes_checked, op, shapes))
         return op
+
+
+def _one_by_one(op: Operation, by_value: list[Tensor]) -> list[Operation]:
+    """AMP casts several arrays in one call, though none of them goes into another's result."""
+    if op.kind is not Kind.COPY or len(op.outputs) == 1:
+        return [op]
+    dtypes = (arrays.dtype_name(by_value[value].dtype) for value in op.outputs)
+    return [
+        replace(op, name="Cast", settings={"dtype": dtype}, inputs=(source,), outputs=(result,))
+        for source, result, dtype in zip(op.inputs, op.outputs, dtypes)
+    ]
 
 
 def _recorded(tensors: Mapping[int, TensorRecord]) -> tuple[list[Node], dict[int, Entry]]:

@@ -15,7 +15,7 @@ from .. import _checks, _undo
 from .._graph.layers import Layer
 from .._graph.model import ModelGraph, describe
 from .._graph.nodes import Graph
-from .._mx import layers, modes, parameters, structure, trainers
+from .._mx import GLUON_2, layers, modes, parameters, structure, trainers
 from .._mx.adjustments import Adjuster
 from .._mx.protocols import Block, Context, Parameter, Shape, Tensor
 from .._mx.statistic import Statistic
@@ -29,6 +29,10 @@ T = TypeVar("T")
 
 _WEIGHT_SUFFIX = re.compile(r"[._]?((l0)?[._]?[ih]2h)?[._]?(weight)?$")  # as in "_l0_h2h_weight"
 _IN_USE: dict[object, TracedRun] = {}  # by block and by parameter
+
+
+class _WithoutValues(BaseException):
+    """The pass has met such a parameter outside the net. Its ``except Exception`` lets this by."""
 
 
 class TracedRun:
@@ -57,12 +61,14 @@ class TracedRun:
                 self._names_in_block.setdefault((place.block, parameter), name)
         self._inputs, self._keywords = inputs, keywords
         self._recorder = Recorder(
-            net, self.block_names, self.names, self.training, self._keep_result
+            net, self.block_names, self.names, self.training, self._note_use, self._keep_result
         )
         self._graph: Graph | None = None  # of the last pass
         # The parameters that ran in the last pass, although ``collect_params`` misses them.
         self.unregistered: list[unregistered.Unregistered] = []
         self._collected = structure.collected(net)
+        self._used: dict[Parameter, None] = {}  # in the last pass, in order
+        self._grown: set[Parameter] = set()  # the net gave them to itself, during a pass
         self.adjuster = Adjuster()  # an error undoes its changes
         self.numpy_mode = modes.uses_numpy([type(net)])
         for parameter in self.names:
@@ -96,7 +102,13 @@ class TracedRun:
                 )
             holders = [*self.names, *trainers.state_holders([*self.names])]
             restore = _undo.in_turn(
-                [self.adjuster.undo, *undo, _undo.snapshot(holders), modes.snapshot()]
+                [
+                    sandbox.drop_pending_errors,
+                    self.adjuster.undo,
+                    *undo,
+                    _undo.snapshot(holders),
+                    modes.snapshot(),
+                ]
             )
             return _undo.undone_on_error(job, restore)
 
@@ -116,7 +128,8 @@ class TracedRun:
         def described() -> T:
             for parameter, name in self.names.items():
                 if not parameters.has_contexts(parameter):
-                    unregistered.refuse(self._missed([parameter]))
+                    if missed := self._missed([parameter]):
+                        raise unregistered.error(missed)
                     raise ValueError(
                         f"net is not initialized: '{name}' has no values. Call "
                         "gluon_init.initialize(net) or net.initialize() first."
@@ -167,13 +180,20 @@ class TracedRun:
     def _trace(self, blank: Mapping[Parameter, list[Context]], batch: Batch) -> Trace:
         if self._graph is not None:
             gc.collect(0)  # a cycle may hold the arrays of the last pass
+        self._used.clear()
         try:
             trace = modes.run_as(self.numpy_mode, partial(self._recorder.record, batch, blank))
-        except RuntimeError:  # as Gluon raises for a parameter without values
-            self._note_unregistered()
+        except _WithoutValues as missed:
+            raise unregistered.error(self._missed(missed.args)) from None
+        except RuntimeError as error:
+            if "was not initialized on" in str(error):
+                self._require_same_contexts(has_failed=True)
             raise
-        self._note_unregistered()
-        if trace.has_grown and self._graph is None:
+        self._require_same_contexts(has_failed=False)
+        self.unregistered = self._missed(self._used)
+        if not all(parameters.has_values(one.parameter) for one in self.unregistered):
+            self.require_registered()
+        if self._grown and self._graph is None:
             warn(
                 "net makes a new layer during its forward pass. That layer was left out, and the "
                 "net is without it again. Call the net once yourself first, so that it is whole."
@@ -181,18 +201,49 @@ class TracedRun:
         self._graph = trace.graph
         return trace
 
-    def _note_unregistered(self) -> None:
-        self.unregistered = self._missed(self._recorder.used)
-        if not all(parameters.has_values(one.parameter) for one in self.unregistered):
-            self.require_registered()
+    def _note_use(self, parameter: Parameter) -> None:
+        is_foreign = parameter not in self.names and parameter not in self._grown
+        if is_foreign and not parameters.has_values(parameter):
+            self._note_growth([parameter])
+            if parameter not in self._grown:
+                raise _WithoutValues(parameter)
+        self._used[parameter] = None
+
+    def _note_growth(self, used: Iterable[Parameter]) -> None:
+        if foreign := set(used) - self.names.keys():
+            self._grown |= foreign & structure.collected(self.net)
+
+    def _require_same_contexts(self, has_failed: bool) -> None:
+        """A net may be spread over devices, but not be copied to several in part."""
+        first_on: dict[tuple[str, ...], Parameter] = {}
+        for parameter in self._used:
+            if parameters.has_contexts(parameter) and (
+                has_failed or not parameters.is_fixed(parameter)
+            ):
+                first_on.setdefault(
+                    tuple(sorted(map(str, parameters.contexts(parameter)))), parameter
+                )
+        if len(first_on) > 1 and (has_failed or max(map(len, first_on)) > 1):
+            (home, first), (place, other), *_ = first_on.items()
+            raise ValueError(
+                f"'{self.names.get(other, other.name)}' is on {', '.join(place)}, but "
+                f"'{self.names.get(first, first.name)}' is on {', '.join(home)}. Put the whole net "
+                f"on the same contexts: net.{'' if GLUON_2 else 'collect_params().'}reset_ctx"
+                f"([{', '.join(f'mx.{one}' for one in home)}])."
+            )
 
     def _missed(self, used: Iterable[Parameter]) -> list[unregistered.Unregistered]:
-        missed = [parameter for parameter in used if parameter not in self._collected]
+        missed = [
+            parameter
+            for parameter in used
+            if parameter not in self._collected and parameter not in self._grown
+        ]
         return unregistered.locate(missed, self.block_names) if missed else []
 
     def require_registered(self) -> None:
         """Refuse a net that has run a parameter which should learn, but which Gluon misses."""
-        unregistered.refuse([one for one in self.unregistered if not one.is_harmless])
+        if found := [one for one in self.unregistered if not one.is_harmless]:
+            raise unregistered.error(found)
 
     def _describe(self, graph: Graph, blank: Collection[Parameter]) -> ModelGraph:
         def is_zero(parameter: Parameter) -> bool:
@@ -205,6 +256,7 @@ class TracedRun:
         return model
 
     def _keep_result(self, result: object) -> None:
+        self._note_growth(self._used)
         if self.keeps_result:  # detached, or it would keep every array of the pass alive
             self.result = rebuilt(result, [array.detach() for array in arrays_in(result)])
 

@@ -6,6 +6,7 @@ private thread calls the operators that may draw.
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import ctypes
 import functools
@@ -44,6 +45,12 @@ def run(job: Callable[[], T]) -> T:
         random.setstate(python_state)
 
     return _undo.always_undone(partial(streams.with_private_stream, _SEED, diverted), restore)
+
+
+def drop_pending_errors() -> None:
+    """MXNet leaves an operator's error on all that it touched, its random generators too."""
+    with contextlib.suppress(mx.MXNetError):
+        mx.nd.waitall()
 
 
 @functools.lru_cache(maxsize=None)

@@ -44,10 +44,11 @@ class Tracer:
         training: bool,
         on_parameter: Callable[[Parameter], None],
     ) -> None:
-        # These three go by the id of the array that the net holds.
+        # These four go by the id of the array that the net holds.
         self.tensors: dict[int, TensorRecord] = {}
         self.calls: dict[int, Callable[..., object]] = {}  # which make an output again
         self.before_writing: dict[int, Tensor] = {}  # constants, as they were when used
+        self.read_out: set[int] = set()
         self.block: Block | None = None
         self._on_parameter = on_parameter
         self._stand_ins, self.training = stand_ins, training
@@ -85,9 +86,13 @@ class Tracer:
         call = partial(original, operator, inputs, keys, values, out, *flags)
         return self._normalize(call, inputs[3:]) if kind is Kind.NORM else call()
 
-    def _read_parameter(self, original: Callable[..., T], parameter: Parameter, *args: object) -> T:
+    def _use_parameter(self, original: Callable[..., T], parameter: Parameter, *args: object) -> T:
         self._on_parameter(parameter)
         return original(parameter, *args)
+
+    def _read_out(self, original: Callable[[Tensor], T], array: Tensor) -> T:
+        self.read_out.add(id(array))
+        return original(array)
 
     def _copy_from_numpy(self, original: Callable[..., T], array: Tensor, values: object) -> T:
         self._before_write([array])
@@ -111,7 +116,7 @@ class Tracer:
             return call()
         for array in statistics:
             if id(array) not in self._is_fresh:
-                self._is_fresh[id(array)] = not parameters.has_learned(array.asnumpy())
+                self._is_fresh[id(array)] = not parameters.has_learned(_unseen(array.asnumpy))
         if not all(self._is_fresh[id(array)] for array in statistics):
             return call()
         with mx.autograd.train_mode():
@@ -232,7 +237,8 @@ def _set_handle(array: Tensor, handle: object) -> None:
 _WRAPPERS: dict[interception.Place, Callable[..., object] | property] = {
     (mx.nd.NDArray, "handle"): property(_get_handle, _set_handle),
     interception.INVOKE: Tracer._invoke,
-    interception.READ_PARAMETER: Tracer._read_parameter,
+    (mx.nd.NDArray, "asnumpy"): Tracer._read_out,
+    **dict.fromkeys(interception.USE_PARAMETER, Tracer._use_parameter),
     interception.COPY_FROM_NUMPY: Tracer._copy_from_numpy,
     interception.SET_RECORDING: Tracer._set_recording,
     interception.IS_RECORDING: Tracer._is_recording,

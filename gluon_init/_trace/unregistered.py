@@ -85,6 +85,5 @@ def explain(found: Sequence[Unregistered]) -> tuple[str, str]:
     return fault, f"In __init__, make it with {maker}(), and assign it to an attribute of its own."
 
 
-def refuse(found: Sequence[Unregistered]) -> None:
-    if found:
-        raise ValueError(" ".join(explain(found)))
+def error(found: Sequence[Unregistered]) -> ValueError:
+    return ValueError(" ".join(explain(found)))

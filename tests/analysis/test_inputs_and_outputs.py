@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import mxnet as mx
 import numpy as np
 import pytest
-from mxnet.gluon import nn
+from mxnet.gluon import nn, rnn
 from support import (
     Wired,
     all_values,
@@ -317,3 +317,49 @@ def test_a_write_in_place_that_mxnet_cannot_record():
 
     with pytest.raises(ValueError, match=r"Write y = y \+ z"):
         diagnose(wired(wiring), X, train_mode=False)
+
+
+@pytest.mark.parametrize("call", [diagnose, calibrate, auto_initialize])
+@pytest.mark.parametrize(
+    ("body", "head"), [([1, 2], [0]), ([0, 1], [0]), ([0, 1], [1]), ([1], [0])]
+)
+def test_a_head_on_other_contexts_than_its_body(call, body, head):
+    net = stack(nn.Dense(4, in_units=4), nn.Dense(2, in_units=4))
+    for part, ids in zip(net, (body, head)):
+        started(part, ctx=[mx.cpu(index) for index in ids])
+    with pytest.raises(ValueError, match=rf"'1.weight' is on cpu\({head[0]}\), but '0.w") as error:
+        call(net, X)
+    exec(str(error.value).rpartition(": ")[2].rstrip("."), {"net": net, "mx": mx})
+    assert diagnose(net, X).ok
+
+
+def test_a_net_may_be_spread_over_devices():
+    net = Wired(wiring=lambda net, x: net.b(net.a(x).copyto(mx.cpu(1))))
+    net.a, net.b = started(nn.Dense(4)), started(nn.Dense(2), ctx=mx.cpu(1))
+    assert diagnose(net, X).layers[0].gradient > 0
+
+
+class WithoutABatchSize(nn.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.head = rnn.LSTMCell(4), nn.Dense(2)
+
+    def hybrid_forward(self, F, x):
+        state = self.cell.begin_state(func=F.zeros)
+        for step in F.split(x, 3, axis=1, squeeze_axis=True):
+            output, state = self.cell(step, state)
+        return self.head(output)
+
+
+@only_mxnet_1
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_block_that_runs_only_hybridized(is_wrapped, hybridize):
+    net, x = WithoutABatchSize(), normal(16, 3, 5)
+    if is_wrapped:
+        net = Wired(wiring=lambda net, x: net.inner(x), inner=net)
+    net.hybridize(hybridize)
+    assert len(auto_initialize(net, x, seed=0)) == 6
+    cell, head = diagnose(net, x).layers
+    net.hybridize()
+    assert cell.kind == "LSTMCell"
+    assert head.variance == pytest.approx(net(x).asnumpy().var(), rel=1e-4)

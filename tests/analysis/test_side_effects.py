@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from mxnet.autograd import is_recording
 from mxnet.gluon import nn
-from support import Wired, all_values, array, changed, normal, only_mxnet_1, started, values
+from support import Wired, all_values, array, changed, normal, only_mxnet_1, stack, started, values
 
 from gluon_init import FanIn, auto_initialize, calibrate, diagnose
 from gluon_init._mx.stand_ins import StandIns
@@ -270,3 +270,38 @@ def test_no_draw_or_seed_reaches_the_callers_stream(array_mode):
         reports.add(str(diagnose(net, X)))
         assert draws() == expected
     assert len(reports) == 1
+
+
+@only_mxnet_1
+@each_call
+def test_an_error_in_mxnets_engine_does_not_reach_the_next_call(call):
+    def with_dropout():
+        return stack(nn.Dense(4), nn.Dropout(0.5), nn.Dense(2))
+
+    broken = with_dropout()
+    broken.cast("float16")  # for which a CPU has no product
+    with pytest.raises(mx.MXNetError, match="float16"):
+        call(started(broken), X)
+    assert call(started(with_dropout()), X)
+
+
+@each_call
+def test_inside_a_bulk_of_operators(call):
+    def outcome():
+        hidden = (part for _ in range(3) for part in (nn.Dense(32, "relu"), nn.Dropout(0.3)))
+        net = started(stack(*hidden, nn.Dense(2)))
+        return str(call(net, X)), [one.tolist() for one in all_values(net).values()]
+
+    with mx.engine.bulk(10):
+        inside = outcome()
+        assert mx.engine.set_bulk_size(10) == 10
+    assert inside == outcome()
+
+
+@pytest.mark.skipif(not mx.context.num_gpus(), reason="needs a GPU")
+def test_noise_on_a_gpu_has_a_fixed_seed_too():
+    def wiring(net, x):
+        return plain(net, x + mx.nd.random.normal_like(x))
+
+    net = started(wired(wiring), ctx=mx.gpu(), force_reinit=True)
+    assert str(diagnose(net, X)) == str(diagnose(net, X))

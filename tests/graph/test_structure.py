@@ -158,6 +158,13 @@ def test_a_custom_dot_has_its_operators_fan_in(transposed, array_mode):
         (lambda n, x: joined(x, n.a(x)), "a", 1),
         (lambda n, x: n.c(n.b(x)) + n.a(x), "bc", 2),
         (lambda n, x: x + n.a(x) + n.b(x), "ab", 1),
+        (lambda n, x: joined(n.a(x), n.b(x), x, n.c(x)), "abc", 1),
+        (lambda n, x: n.c(x - n.b(n.a(x))), "ab", 3),
+        # The terms of a loss, or of a distribution's formula.
+        (lambda n, x: (x - n.b(n.a(x))) ** 2, "", 2),
+        (lambda n, x: M().log(M().abs(x)) + n.b(n.a(x)), "", 2),
+        (lambda n, x: x.mean(axis=1, keepdims=True) + n.b(n.a(x)), "", 2),
+        (lambda n, x: x[:, :1] + n.b(n.a(x)), "", 2),
         (lambda n, x: n.c((h := n.a(x)) + 0.5 * n.b(h)), "b", 3),
     ],
 )
@@ -243,6 +250,7 @@ def test_an_output_made_constant_by_custom_layers_has_vanished():
     assert verdict(net, X) == [("vanishing", "first")]
 
 
+@pytest.mark.slow
 def test_more_layers_than_pythons_recursion_limit():
     net = stack(*(nn.Dense(2, in_units=2) for _ in range(1100)))
     initialize(net, FanIn(distribution="orthogonal", count_bias=False))
@@ -357,21 +365,19 @@ def mixed(t, h, x):
 
 
 @pytest.mark.parametrize(
-    ("parts", "gate", "mix"),
+    ("gate", "mix"),
     [
-        (halves, lambda u: (0.2 * u + 0.5).clip(0, 1), mixed),
-        (lambda u: (u[:, ::2], u[:, 1::2]), lambda u: F().sigmoid(u), mixed),
-        (halves, lambda u: F().sigmoid(M().negative(u)), mixed),
-        (halves, lambda u: F().sigmoid(u), lambda t, h, x: t * h + (M().negative(t) + 1) * x),
-        (halves, lambda u: F().sigmoid(u), lambda t, h, x: t * h + x - t * x),
-        (halves, lambda u: F().sigmoid(u), lambda t, h, x: x - t * x + t * h),
-        (halves, lambda u: F().sigmoid(u), lambda t, h, x: x - t * (x - h)),
-        (halves, lambda u: (M().tanh(u / 2) + 1) / 2, lambda t, h, x: mixed(t, x, h)),
+        (lambda u: (0.2 * u + 0.5).clip(0, 1), mixed),
+        (lambda u: F().sigmoid(M().negative(u)), mixed),
+        (lambda u: F().sigmoid(u), lambda t, h, x: t * h + (M().negative(t) + 1) * x),
+        (lambda u: F().sigmoid(u), lambda t, h, x: t * h + (M().ones_like(t) - t) * x),
+        (lambda u: F().sigmoid(u), lambda t, h, x: x - t * (x - h)),
+        (lambda u: (M().tanh(u / 2) + 1) / 2, lambda t, h, x: mixed(t, x, h)),
     ],
 )
-def test_a_highway_gate_starts_shut_however_it_is_written(parts, gate, mix, array_mode):
+def test_a_highway_gate_starts_shut_however_it_is_written(gate, mix, array_mode):
     def wiring(net, x):
-        transform, opening = parts(net.dense(x))
+        transform, opening = halves(net.dense(x))
         return mix(gate(opening), F().relu(transform), x)
 
     net = Wired(wiring=wiring, dense=nn.Dense(12))

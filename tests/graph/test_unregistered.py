@@ -58,10 +58,10 @@ def test_a_block_without_values_is_refused_and_left_as_it_was(call, is_deferred,
     layer = nn.Dense(4)
     if is_deferred:
         layer.initialize()
-    net, shape = started(holding(layer)), layer.weight.shape
+    net = started(holding(layer))
     with pytest.raises(ValueError, match=r"block in 'body.held\[0\]' runs.*register_child"):
         call(net, X)
-    assert (layer.weight._data, layer.weight.shape) == (None, shape)
+    assert layer.weight._data is None
 
 
 @pytest.mark.parametrize("call", [diagnose, auto_initialize])

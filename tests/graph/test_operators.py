@@ -1,0 +1,219 @@
+"""The table of operators, against what MXNet's operators do."""
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet.gluon import nn
+from support import Wired, array, normal, only_mxnet_1, printed_by, stack, started, values
+
+from gluon_init import auto_initialize, diagnose
+from gluon_init._graph.nodes import Operation
+from gluon_init._graph.operators import Kind
+from gluon_init._mx.symbols import invoke
+from gluon_init._trace.run import TracedRun
+
+nd = mx.nd
+X = normal(32, 8).asnumpy()
+
+ROWS, BOXES, IMAGES = (4, 4), (1, 4, 4), (2, 4, 4, 4)
+SCALAR = {"scalar": "0.7"}
+# Operators, their settings, and the shapes of their inputs.
+CALLS = [
+    (
+        """relu sigmoid tanh softsign erf abs sqrt rsqrt cbrt reciprocal log log1p log2 log10 sin
+        cos arctan square exp expm1 sinh cosh gamma gammaln negative sign round rint floor ceil
+        trunc fix logical_not _contrib_round_ste _contrib_sign_ste _npi_around _npi_isnan softmax
+        log_softmax softmin SoftmaxActivation L2Normalization sum mean max min prod norm _npi_var
+        _npi_std argsort argmax_channel topk _shuffle BlockGrad zeros_like ones_like Flatten
+        _random_normal_like _contrib_div_sqrt_dim diag""",
+        {},
+        [ROWS],
+    ),
+    ("_maximum_scalar _power_scalar _rpower_scalar _greater_scalar _rdiv_scalar", SCALAR, [ROWS]),
+    (
+        """_maximum _power broadcast_div broadcast_greater broadcast_logical_xor reshape_like
+        slice_like broadcast_like dot _sample_normal _sample_uniform _sample_gamma
+        _contrib_box_iou""",
+        {},
+        [ROWS, ROWS],
+    ),
+    ("take pick batch_take", {}, [ROWS, (4,)]),
+    ("sort", {"axis": "1"}, [ROWS]),
+    ("topk", {"ret_typ": "value"}, [ROWS]),
+    ("where", {}, [ROWS, ROWS, ROWS]),
+    ("gather_nd", {}, [ROWS, (1, 4)]),
+    ("scatter_nd", {"shape": "(4, 4)"}, [ROWS, (1, 4)]),
+    ("one_hot", {"depth": "3"}, [(4,)]),
+    ("_slice_assign", {"begin": "(0,)", "end": "(1,)"}, [ROWS, (1, 4)]),
+    ("_contrib_box_decode", {}, [BOXES, BOXES]),
+    ("_contrib_box_nms", {}, [(1, 4, 6)]),
+    ("_contrib_MultiBoxDetection", {}, [BOXES, (1, 16), BOXES]),
+    (
+        "ROIPooling _contrib_ROIAlign",
+        {"pooled_size": "(2, 2)", "spatial_scale": "1"},
+        [IMAGES, (2, 5)],
+    ),
+]
+
+
+def inputs_with_a_gradient(name, settings, shapes):
+    rng = np.random.default_rng(0)
+    inputs = [nd.array(rng.uniform(0.2, 0.9, shape)) for shape in shapes]
+    if name == "where":
+        inputs[0][:2] = 0
+    if name == "batch_take":
+        inputs[1] = inputs[1].astype("int32")
+    for one in inputs:
+        one.attach_grad()
+    with mx.autograd.record():
+        # The copies keep MXNet from refusing a variable that has no gradient.
+        output = invoke(name, settings, [one * 1 for one in inputs])[0]
+    try:
+        output.backward(nd.array(rng.uniform(1, 2, output.shape), dtype=output.dtype))
+    except Exception as error:
+        if "non-differentiable" not in str(error):
+            raise
+    return [place for place, one in enumerate(inputs) if one.grad.asnumpy().any()]
+
+
+@pytest.mark.parametrize(
+    ("names", "settings", "shapes"), CALLS, ids=[c[0].split()[0] for c in CALLS]
+)
+def test_the_table_knows_which_inputs_get_a_gradient(names, settings, shapes):
+    for name in names.split():
+        op = Operation(name, settings, tuple(range(len(shapes))), (9,))
+        is_stopped = op.row.is_flat or op.row.stops_gradient
+        expected = [] if is_stopped else [p for p in op.operands if p != op.row.picks_by]
+        with mx.util.np_shape(True):
+            found = inputs_with_a_gradient(name, settings, shapes)
+        assert (name, op.kind is Kind.UNKNOWN, found) == (name, False, expected)
+
+
+@only_mxnet_1
+@pytest.mark.parametrize(
+    ("output", "plain"),
+    [
+        (lambda u: nd.SoftmaxOutput(u.flatten(), u[:, 0, 0]), lambda u: u.flatten().softmax()),
+        (lambda u: nd.SoftmaxOutput(u, u[:, 0], multi_output=True), lambda u: u.softmax(axis=1)),
+        (lambda u: nd.SoftmaxOutput(u, u[:, :, 0], preserve_shape=True), nd.softmax),
+        (lambda u: nd.LogisticRegressionOutput(u, u * 0), nd.sigmoid),
+        (lambda u: nd.LinearRegressionOutput(u, u * 0), nd.identity),
+        (lambda u: nd.MAERegressionOutput(u, u * 0), nd.identity),
+        (nd.MakeLoss, nd.identity),
+        (nd.make_loss, nd.identity),
+    ],
+)
+def test_an_output_layer_that_ignores_its_gradient_still_serves_a_loss(output, plain):
+    targets = np.random.default_rng(0).dirichlet([1, 2, 9], (32, 2))
+
+    def figures(last):
+        net = Wired(wiring=lambda net, x: last(net.b(net.a(x)).reshape((0, 2, 3))))
+        net.a, net.b = nn.Dense(8, "tanh"), nn.Dense(6)
+        report = diagnose(
+            started(net), X, loss=lambda y: (y.reshape((0, 2, 3)) - array(targets)) ** 2
+        )
+        return report.first_loss, report.constant_loss, report.layers[0].gradient
+
+    assert figures(output) == pytest.approx(figures(plain), rel=0.02)
+
+
+@only_mxnet_1
+@pytest.mark.parametrize(
+    ("settings", "train_mode"),
+    [({}, True), ({"p": 0.5}, True), ({"mode": "always"}, True), ({"mode": "always"}, False)],
+)
+def test_the_noise_of_dropout_never_passes_for_signal(settings, train_mode):
+    body = stack(*(nn.Dense(32, "sigmoid") for _ in range(14)))
+    net = Wired(wiring=lambda net, x: net.head(nd.Dropout(net.body(x), **settings)), body=body)
+    net.head = nn.Dense(10)
+    report = diagnose(started(net, mx.init.Xavier()), X, train_mode=train_mode)
+    assert [problem.kind for problem in report.problems] == ["vanishing"]
+
+
+def normed_branches(**settings):
+    def wiring(net, x):
+        for dense, norm in zip(net.layers, net.norms):
+            vectors = (norm.gamma, norm.beta, norm.running_mean, norm.running_var)
+            x = x + nd.BatchNorm(dense(x), *(one.data() for one in vectors), **settings)
+        return x
+
+    layers = stack(*(nn.Dense(8) for _ in range(8)))
+    return Wired(
+        wiring=wiring, layers=layers, norms=stack(*(nn.BatchNorm(in_channels=8) for _ in layers))
+    )
+
+
+@only_mxnet_1
+@pytest.mark.parametrize("settings", [{}, {"fix_gamma": True}, {"fix_gamma": False}])
+def test_a_scale_that_batch_norm_ignores_is_not_offered(settings):
+    net = started(normed_branches(**settings))
+    model = TracedRun(net, (X,), {}, True).study(lambda model: model)
+    is_used = settings == {"fix_gamma": False}
+    (end,), gamma = model.branches[0].ends, net.norms[0].gamma
+    assert (end.scale, end.is_normed) == ((gamma, False) if is_used else (None, True))
+    assert model.roles[gamma] == ("scale" if is_used else "ignored")
+
+
+@only_mxnet_1
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_scale_that_batch_norm_ignores_is_not_overwritten(dtype):
+    net = normed_branches()
+    net.cast(dtype)
+    diagnose(started(net, rules={"*.gamma": 3}), X)
+    assert (values(net.norms[0].gamma) == 3).all()
+
+
+@only_mxnet_1
+@pytest.mark.slow
+def test_no_operator_without_a_gradient_crashes_the_process():
+    code = """
+        import gluon_init, mxnet as mx
+        from mxnet import nd
+        from support import Wired, nn, normal, started
+
+        def decoded(h):
+            return nd.contrib.box_decode(*nd.amp_multicast(h, nd.ones((1, 2, 4)), num_outputs=2))
+
+        ends = [
+            decoded,
+            nd.contrib.quadratic,  # this and the next are unknown, and send back zeros
+            lambda h: nd.random.gamma_like(h) + nd.random.poisson_like(h),
+            lambda h: nd.khatri_rao(h.flatten(), h.flatten()[:1]),
+            lambda h: nd.Embedding(h, nd.ones((3, 2)), input_dim=3, output_dim=2) * 2,
+            lambda h: nd.BlockGrad(nd.fill_element_0index(h[:, 0], h[:, 0, 0], nd.zeros(32))),
+            lambda h: nd.where(h, nd.ones_like(h), nd.zeros_like(h)),
+            lambda h: nd.take(nd.arange(3), h),
+            lambda h: nd.contrib.index_copy(nd.zeros(9), h.reshape(-1)[:2].sigmoid(), nd.ones(2)),
+        ]
+        for end in ends:
+            for loss in (None, lambda outputs: outputs[0].sum() + outputs[1].sum()):
+                def wiring(net, x):
+                    return net.head(x), end(net.body(x).reshape((0, -1, 4)))
+
+                net = started(Wired(wiring=wiring, body=nn.Dense(8), head=nn.Dense(2)))
+                gluon_init.diagnose(net, normal(32, 8), loss=loss)
+        print("alive")
+    """
+    assert printed_by(code) == "alive"
+
+
+@only_mxnet_1
+def test_a_detectors_last_steps_do_not_hide_the_other_gradients():
+    def wiring(net, x):
+        boxes = net.boxes(x).reshape((0, -1, 4))
+        return net.classes(net.body(x)), nd.contrib.box_decode(boxes, nd.ones((1, 2, 4)))
+
+    net = Wired(wiring=wiring, body=nn.Dense(8), boxes=nn.Dense(8), classes=nn.Dense(3))
+    auto_initialize(net, X, seed=0)
+    gradients = {layer.name: layer.gradient for layer in diagnose(net, X).layers}
+    assert gradients["body"] > 0 == gradients["boxes"]
+
+
+def test_what_the_net_reads_out_is_noted(array_mode):
+    def wiring(net, x):
+        net.a(x).astype("float64").asnumpy()
+        return net.b(x)
+
+    net = started(Wired(wiring=wiring, a=nn.Dense(2), b=nn.Dense(2)))
+    model = TracedRun(net, (X,), {}, True).study(lambda model: model)
+    assert model.flow.graph.read_out == {model.layers[0].pre_activation}
