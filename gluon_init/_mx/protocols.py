@@ -71,7 +71,7 @@ class Parameter(Protocol):
         self,
         init: Initializer | str | None,
         ctx: object,
-        default_init: Initializer = ...,
+        default_init: object = ...,
         force_reinit: bool = ...,
     ) -> None: ...
     def reset_ctx(self, ctx: list[Context]) -> None: ...

@@ -35,7 +35,7 @@ def handle(call: hook.Call) -> bool:
     validation.warn_of_missing([*planned.values()])
 
     def leave_to_gluon(parameter: Parameter) -> None:
-        parameter.initialize(None, call.ctx, given, force_reinit=call.force_reinit)
+        parameter.initialize(None, call.ctx, call.init, force_reinit=call.force_reinit)
 
     def fill() -> None:
         # Gluon warns of those that have values, and fills those whose layer we cannot read.
