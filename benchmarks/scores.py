@@ -28,7 +28,8 @@ def started(family, start, seed):
     net = family.net()
     if start in (AUTO, AUTO_WITH_LOSS):
         options = {"loss": family.loss} if start == AUTO_WITH_LOSS else {}
-        gluon_init.auto_initialize(net, *family.batch, seed=seed, **options)
+        # Without seed=, a plain layer draws what it does under Xavier, so chance mostly cancels.
+        gluon_init.auto_initialize(net, *family.batch, **options)
         return net
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that a model's own initializers win, as they should

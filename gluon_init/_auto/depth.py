@@ -15,31 +15,29 @@ from .._graph.operators import Kind
 from .._initializers.delta_orthogonal import DeltaOrthogonal
 from .._initializers.fan_in import FanIn
 from .._initializers.looks_linear import LooksLinear
-from .starts import GAIN, Given, Start, Starts, weights_at
+from .starts import Given, Start, Starts, weights_at
 
 # From this many layers in a row on, random weights shrink and distort the signal too much.
 _DEEP = 8
 _MANY_BRANCHES = 4
+_ALL_BRANCHES = 0.1  # the share of one plain branch's variance that they add together
 _GENTLE = 0.2  # a mean square that keeps tanh and sigmoid nearly linear, and the first steps small
 _KEEPS_UNITS = Kind.COPY | Kind.AFFINE | Kind.DROPOUT | Kind.NORM
 
 
 def residual_branches(net: ModelGraph, given: Given) -> Starts:
-    """All the branches together add about as much to the stream as one plain branch would."""
+    """Plain branches would each multiply the stream's variance, or drown it before a norm."""
     branches = [branch for branch in net.branches if branch.is_residual]
     count = len({branch.join for branch in branches})
     if count < _MANY_BRANCHES:
         return
     reason = "It ends one of many residual branches, so it starts small."
-    share = 1 / math.sqrt(count)
+    gain = math.sqrt(_ALL_BRANCHES / count)
     for end in (end for branch in branches for end in branch.ends):
         if end.scale is not None:
-            yield end.scale, Start(mx.init.Constant(_BRANCH * share), reason)
+            yield end.scale, Start(mx.init.Constant(gain), reason)
         elif not end.is_normed:
-            yield from weights_at(net, end.layer, _BRANCH * GAIN * share, reason)
-
-
-_BRANCH = 0.3
+            yield from weights_at(net, end.layer, gain, reason)
 
 
 def deep_stack(net: ModelGraph, given: Given) -> Starts:

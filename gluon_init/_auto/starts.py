@@ -13,13 +13,11 @@ from .._graph.model import ModelGraph
 from .._graph.operators import Kind, Role
 from .._graph.weight_axes import is_vector
 from .._initializers.fan_in import FanIn
-from .._initializers.variance_scaling import VarianceScaling
 from .._mx.parameters import shape_of
 from .._mx.protocols import Array, Initializer, Parameter
 
-# Adam's steps have a fixed size, so modest weights learn faster than those that keep the variance.
-GAIN = 1.0
-_ROW_LENGTH = 0.5  # of an embedding table
+_ROW_LENGTH = 0.5  # of an embedding table. Most rows are seen seldom, and keep their noise for long
+_NARROWEST_TABLE = 8  # a narrower one, such as a column of offsets, would have large entries
 
 
 class Start(NamedTuple):
@@ -67,7 +65,7 @@ def plain_starts(net: ModelGraph, given: Given) -> Starts:
         # Those may have any size, and must not make a new head loud.
         is_capped = layer.input in trained_features and layer.matrix and not layer.gates
         limits = (0, 1) if is_capped and not layer.is_recurrent else None
-        for weight, start in weights_at(net, layer, GAIN, "It is an ordinary weight."):
+        for weight, start in weights_at(net, layer, 1, "It is an ordinary weight."):
             yield weight, start._replace(limits=limits)
     for parameter, role in net.roles.items():
         if role == "table":
@@ -81,7 +79,7 @@ def plain_starts(net: ModelGraph, given: Given) -> Starts:
 
 
 def weights_at(net: ModelGraph, layer: Layer, gain: float, reason: str) -> Starts:
-    """The fan-in rule with this gain, for each parameter that a layer's weight is made of."""
+    """Xavier's rule with this gain, for each parameter that a layer's weight is made of."""
     flow = net.flow
     size = math.prod(flow.shapes[layer.weight])
     gain /= _amplification(net, layer)
@@ -90,7 +88,7 @@ def weights_at(net: ModelGraph, layer: Layer, gain: float, reason: str) -> Start
         if is_vector(shape) and math.prod(shape) < size:
             yield weight, Start(mx.init.One(), "It multiplies a weight, so it starts at 1.")
         elif len(shape) > 1:
-            yield weight, Start(VarianceScaling(gain**2, "fan_avg", "uniform"), reason)
+            yield weight, Start(mx.init.Xavier(magnitude=3 * gain**2), reason)
         else:  # it is reshaped before use, or holds all the weights of a recurrent layer
             inputs = size // flow.shapes[layer.pre_activation][layer.unit_axis]
             if layer.is_fused_rnn:
@@ -114,7 +112,8 @@ def constant(values: Array | float, parameter: Parameter) -> mx.init.Initializer
 
 
 def _table_start(width: int) -> Start:
-    initializer = FanIn(_ROW_LENGTH / math.sqrt(max(width, 8)), fan_in=1, count_bias=False)
+    std = _ROW_LENGTH / math.sqrt(max(width, _NARROWEST_TABLE))
+    initializer = FanIn(std, fan_in=1, count_bias=False)
     return Start(initializer, "It is an embedding table, whose rows start short.")
 
 
