@@ -9,7 +9,7 @@ from .._graph.layers import Layer
 from .._graph.model import ModelGraph
 from .._graph.nodes import Value
 from .._graph.operators import Kind
-from .starts import GAIN, Given, Starts, held_at, weights_at
+from .starts import Given, Starts, held_at, weights_at
 
 _ON_THE_WAY = Kind.ELEMENTWISE | Kind.DROPOUT | Kind.REARRANGING
 _QUIET = 0.1
@@ -22,7 +22,7 @@ def exponents(net: ModelGraph, given: Given) -> Starts:
         if op.row.is_exponential and (layer := _source(net, op.inputs[0], Kind.SPLIT)):
             is_activation = layer.activation and layer.activation.curve.is_familiar
             if not is_activation:  # as log(1 + exp(u)) is
-                yield from weights_at(net, layer, _QUIET * GAIN, reason)
+                yield from weights_at(net, layer, _QUIET, reason)
 
 
 def sampling_positions(net: ModelGraph, given: Given) -> Starts:
