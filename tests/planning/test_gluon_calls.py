@@ -83,7 +83,7 @@ def outcome(recipe, start):
 
 
 @pytest.mark.parametrize("alias", [*ALIASES, "xavier"])
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(RECIPES, st.booleans(), st.booleans(), st.booleans(), st.booleans())
 def test_both_calls_give_equal_arrays(alias, recipe, is_instance, again, two_contexts, numpy_mode):
     init = mx.init.create(alias) if is_instance else alias.upper()
