@@ -74,27 +74,8 @@ class Interpreter:
         inputs = [replaced[v] if v in replaced else self._arrays[v] for v in op.inputs]
         if op in self._predicting:
             op = replace(op, settings={**op.settings, "p": "0"})
-        may_send_zeros = op.kind is Kind.UNKNOWN or op.row.is_flat or op.row.stops_gradient
-        if (may_send_zeros or op.row.picks_by is not None) and mx.autograd.is_recording():
-            self._arrays.update(zip(op.outputs, self._guarded(op, inputs)))
-        else:
-            self._arrays.update(zip(op.outputs, op.run(inputs)))
-
-    def _guarded(self, op: Operation, inputs: list[Tensor]) -> list[Tensor]:
-        """Record an operator that may send back a gradient of 0, or have none.
-
-        MXNet passes such a gradient on as ``zeros_like`` of each earlier input, and crashes where
-        it has not kept that input. Behind ``add_n``, the zeros are an array like any other.
-        """
-        for place, value in enumerate(op.inputs):
-            picks = place == op.row.picks_by
-            is_guarded = picks or op.row.picks_by is None
-            if is_guarded and value not in self._graph.given and self._graph.is_float(value):
-                (guard,) = invoke("add_n", {"num_args": 1}, [inputs[place]])
-                (blocked,) = invoke("BlockGrad", {}, [guard])  # which makes MXNet keep the guard
-                inputs[place] = blocked if picks else guard
-        outputs = op.run(inputs)
-        return [invoke("BlockGrad", {}, [one])[0] for one in outputs] if op.row.is_flat else outputs
+        outputs = _recorded(op, inputs) if mx.autograd.is_recording() else op.run(inputs)
+        self._arrays.update(zip(op.outputs, outputs))
 
     def change(self, parameter: Parameter, change: Callable[[Tensor], Tensor]) -> None:
         """From now on, use other values for a parameter and for the weights that it is part of."""
@@ -110,6 +91,34 @@ class Interpreter:
                     pending += op.outputs
         for first in sorted(stale):
             self.run(stale[first])
+
+
+def _recorded(op: Operation, inputs: list[Tensor]) -> list[Tensor]:
+    """Run an operation so that MXNet never has to carry back a gradient that it knows to be 0.
+
+    It spells that as ``zeros_like`` of each earlier input, and crashes if it has not kept one.
+    """
+    if op.row.is_flat or op.row.stops_gradient:
+        return list(map(_without_history, op.run(inputs)))
+    if op.row.picks_by is not None:
+        inputs[op.row.picks_by] = _without_history(inputs[op.row.picks_by])
+    return op.run(list(map(_guarded, inputs)) if op.kind is Kind.UNKNOWN else inputs)
+
+
+def _without_history(array: Tensor) -> Tensor:
+    """It still counts as recorded, so a backward pass may start from what is made of it."""
+    variable = arrays.alias(array)
+    stand_ins.mark([variable])
+    return variable
+
+
+def _guarded(array: Tensor) -> Tensor:
+    """Behind ``add_n``, a gradient of zeros is an array like any other."""
+    if array.stype != "default" or np.dtype(array.dtype).kind != "f":
+        return array
+    (guard,) = invoke("add_n", {"num_args": 1}, [array])
+    invoke("zeros_like", {}, [guard])  # recording this makes MXNet keep the guard
+    return guard
 
 
 def is_noisy(op: Operation) -> bool:
