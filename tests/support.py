@@ -195,3 +195,19 @@ def gradients(net, *batch):
     output.backward(normal(*output.shape, seed=5))
     named = net._collect_params_with_prefix().items()
     return {name: p.grad().asnumpy() for name, p in named if p._grad is not None}
+
+
+def lines_run_by(job):
+    counted = []
+
+    def trace(frame, event, argument):
+        counted.append(event == "line")
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        job()
+    finally:
+        sys.settrace(previous)
+    return sum(counted)

@@ -2,7 +2,6 @@
 
 import random
 import signal
-import sys
 import threading
 import warnings
 from contextlib import contextmanager, nullcontext
@@ -13,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mxnet.gluon import nn, rnn
-from support import GLUON_2, Holder, array, interrupted, stack, tied_dense
+from support import GLUON_2, Holder, array, interrupted, lines_run_by, stack, tied_dense
 
 import gluon_init
 
@@ -201,22 +200,6 @@ def test_nothing_changes_but_what_the_result_says(
     assert mx.nd.random.uniform().asscalar() == next_draw
     net.trouble = None
     step(net, contexts)  # training goes on
-
-
-def lines_run_by(job):
-    counted = []
-
-    def trace(frame, event, argument):
-        counted.append(event == "line")
-        return trace
-
-    previous = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        job()
-    finally:
-        sys.settrace(previous)
-    return sum(counted)
 
 
 @contextmanager

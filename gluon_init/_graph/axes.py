@@ -1,11 +1,11 @@
-"""Follow samples and units through reshapes and transposes."""
+"""Follow the samples through reshapes and transposes."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import operator
-from typing import Iterable, NamedTuple
+from typing import NamedTuple
 
 from .._mx.protocols import Shape
 from .flow import Flow
@@ -30,17 +30,6 @@ class Span(NamedTuple):
                 holds_all = end % (self.outer * self.size) == 0
                 return axis if holds_all and self.outer % (end // shape[axis]) == 0 else None
         return None
-
-
-def span_after(flow: Flow, span: Span, operations: Iterable[Operation]) -> Span | None:
-    """Where a span lies after these operations, if it is still whole."""
-    for op in operations:
-        before, after = flow.shapes[flow.data_inputs(op)[0]], flow.shapes[op.outputs[0]]
-        moved = _moved(op, span, before, after)
-        if moved is None:
-            return None
-        span = moved
-    return span
 
 
 def permutation(op: Operation, rank: int) -> list[int]:
@@ -81,7 +70,7 @@ def _follow_samples(flow: Flow, first_axis: int) -> tuple[dict[Value, Span], boo
         for value in op.outputs:
             after = flow.shapes[value]
             found[value] = _moved(op, found[source], before, after) or _by_size(after, count, 0)
-        is_on_first_axis = bool(before) and found[source] == (1, before[0])
+        is_on_first_axis = before[:1] == (count,) and found[source] == (1, count)
         if op.kind is Kind.RNN and source == op.inputs[0]:
             found[op.outputs[0]] = Span(*before[:2])
             is_time = is_on_first_axis if is_time is None else is_time
@@ -99,18 +88,24 @@ def _moved(op: Operation, span: Span, before: Shape, after: Shape) -> Span | Non
     if axis is None:
         return None
     # It may share its axis, as samples do with the heads of an attention layer.
-    within = span.outer // math.prod(before[:axis])
+    within, length = span.outer // math.prod(before[:axis]), before[axis]
     if op.kind is Kind.TRANSPOSE:
         axis = permutation(op, len(before)).index(axis)
     elif op.row.puts_samples_first:
         return Span(1, span.size)
-    elif len(after) < len(before) and after[-1:] == before[-1:] and after[:axis] != before[:axis]:
-        axis -= len(before) - len(after)  # an earlier axis was dropped
-    elif after[axis : axis + 1] != before[axis : axis + 1]:
-        return None
-    if not 0 <= axis < len(after) or after[axis] % span.size:
+    elif len(after) != len(before) and _changes_an_earlier_axis(op, axis, before, after):
+        axis += len(after) - len(before)
+    if not 0 <= axis < len(after) or after[axis] != length:
         return None
     return Span(math.prod(after[:axis]) * within, span.size)
+
+
+def _changes_an_earlier_axis(op: Operation, axis: int, before: Shape, after: Shape) -> bool:
+    """Whether an operator that adds or drops axes does so in front of this one."""
+    named = op.setting("axis", 0 if op.kind is Kind.PICK else None)
+    if isinstance(named, int) and op.kind in Kind.SPLIT | Kind.REDUCE | Kind.PICK:
+        return named % max(len(before), len(after)) <= axis
+    return after[: axis + 1] != before[: axis + 1]
 
 
 def _by_size(shape: Shape, count: int, preferred: int) -> Span:

@@ -34,7 +34,6 @@ class Branch:
     join: Operation
     fork: Value
     skip: Value
-    is_projected: bool  # the skip has a layer of its own
     result: Value
     layers: tuple[Layer, ...]
     ends: tuple[End, ...]
@@ -120,7 +119,7 @@ def _branch(
         return None
     if any(gate.mix == join.outputs[0] for layer in layers for gate in layer.gates):
         return None  # a gate decides how much goes round, if anything
-    return Branch(join, fork, skip, bool(projected), result, layers, ends)
+    return Branch(join, fork, skip, result, layers, ends)
 
 
 def _ends(
@@ -145,11 +144,11 @@ def _ends(
             is_normed = op.kind is Kind.NORM and scale is None
         if op.kind in Kind.MULTIPLY | Kind.PRODUCT and len(sources) > 1:
             # Of a value and the weights that select from it, the value sets the size.
-            sources = [v for v in sources if not selects(flow, v)] or sources
+            sources = [v for v in sources if not _selects(flow, v)] or sources
         pending += [(source, scale, is_normed) for source in sources]
 
 
-def selects(flow: Flow, value: Value) -> bool:
+def _selects(flow: Flow, value: Value) -> bool:
     """Whether a value holds shares between 0 and 1, from a softmax or a sigmoid."""
     start = flow.source(value, Kind.MOVING | Kind.DROPOUT)
     return flow.is_made_by(start, Kind.SOFTMAX) or is_gate(flow, start)

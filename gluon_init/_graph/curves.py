@@ -18,12 +18,10 @@ from .operators import Kind, plain_name
 GRID = np.linspace(-16, 16, 2049)
 _STEP, _ZERO = GRID[1] - GRID[0], len(GRID) // 2
 _USUAL = np.abs(GRID) <= 4  # nearly all of a standard normal
-_NORMAL = np.exp(-(GRID**2) / 2) * _STEP / math.sqrt(2 * math.pi)
 # A curve is flat where it has less than this share of its greatest slope: beyond ±2 for tanh.
 _FLAT = math.cosh(2) ** -2
 _ALIKE = 2e-3  # GELU and its approximation by tanh differ by a quarter of this
 _ROUNDING = 1e-6
-_FEW_CROSSINGS = 4  # a sine has 11 on the grid
 _LEARNED_SLOPE = 0.25  # MXNet's start for a PReLU
 
 
@@ -69,12 +67,6 @@ class Curve:
         return bool(before * after > 0)
 
     @functools.cached_property
-    def is_periodic(self) -> bool:
-        """Whether it goes on swinging about its mean, as a sine does."""
-        crossings = np.count_nonzero(np.diff(self.values > self.values.mean()))
-        return crossings > _FEW_CROSSINGS
-
-    @functools.cached_property
     def is_linear(self) -> bool:
         return _is_a_line(self.values, GRID)
 
@@ -89,11 +81,6 @@ class Curve:
         ends = sorted(self.values[[0, -1]])
         is_between = 0 < self.values[_ZERO] < 1
         return is_between and self._is_monotonic and np.allclose(ends, [0, 1], atol=0.07)
-
-    @functools.cached_property
-    def is_centred(self) -> bool:
-        """Whether its mean is 0 on a standard normal input."""
-        return bool(abs(_NORMAL @ self.values) < _ALIKE)
 
     @functools.cached_property
     def mirrors(self) -> bool:

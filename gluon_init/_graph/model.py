@@ -10,7 +10,6 @@ from .axes import Span, locate_samples
 from .branches import Branch, count_layers, find_branches
 from .casts import with_casts_hidden
 from .cells import with_states_marked
-from .curves import Curve
 from .flow import Flow
 from .followers import with_followers
 from .layers import Layer, find_layers
@@ -40,7 +39,6 @@ class ModelGraph:
     raw: frozenset[Value]  # the batch, and what is made of it before any layer or norm
     depth: int  # the layers on the longest path
     roles: Mapping[Parameter, Role]  # what each parameter that was understood does
-    activation_of: Mapping[Value, Curve]  # the activations that follow layers, by their results
     # The two factors of each product of parameters that is added to a weight, as in W + B·A.
     added_products: tuple[tuple[Parameter, Parameter], ...]
     attentions: tuple[Value, ...]  # the results of each softmax that weighs other values
@@ -55,13 +53,6 @@ def describe(graph: Graph, is_zero: IsZero = lambda _: False) -> ModelGraph:
     if flow.data.isdisjoint(graph.outputs):
         flow = Flow(with_casts_hidden(replace(graph, inputs=_with_unrecorded_inputs(graph))))
     return _described(flow, is_zero)
-
-
-def with_zeros(net: ModelGraph, is_zero: IsZero) -> ModelGraph:
-    """The same net, if these parameters hold nothing but 0."""
-    zeros = Zeros(net.flow, net.layer_at, is_zero)
-    is_the_same = zeros.silent_joins().keys() == set(net.signal_flow.silent_joins)
-    return net if is_the_same else _described(net.flow, is_zero)
 
 
 def _described(flow: Flow, is_zero: IsZero) -> ModelGraph:
@@ -96,7 +87,6 @@ def _described(flow: Flow, is_zero: IsZero) -> ModelGraph:
         _raw(flow, layers, depths),
         max((depths.get(value, 0) for value in outputs), default=0),
         dict(reversed(list(_roles(flow, layers)))),
-        {layer.activation.output: layer.activation.curve for layer in layers if layer.activation},
         tuple(_added_products(flow)),
         tuple(_attentions(flow)),
         any(map(_uses_stored_statistics, graph.operations)),

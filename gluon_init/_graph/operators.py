@@ -81,16 +81,12 @@ class Operator:
     fill: float | None = None
     # With some settings, it draws random numbers.
     may_draw: bool = False
-    # It adds up its input along some axes, and may divide by their length.
-    sums: bool = False
     # It ends in a ReLU.
     rectifies: bool = False
     # Its result has the samples on its first axis, wherever its input has them.
     puts_samples_first: bool = False
     # Its result grows exponentially with its input.
     is_exponential: bool = False
-    # It raises its input to a fixed power.
-    is_power: bool = False
     # Which input says where to sample, and the values with which nothing moves, if any do.
     positions: Callable[[Call], tuple[int, tuple[float, ...] | None]] | None = None
 
@@ -140,10 +136,9 @@ _TABLE = {
     "leakyrelu": Operator(Kind.FUNCTION, roles=("slope",), may_draw=True),
     """activation relu sigmoid tanh softsign hard_sigmoid erf mish log_sigmoid clip maximum minimum
     maximum_scalar minimum_scalar abs absolute sqrt rsqrt cbrt reciprocal log log1p log2
-    log10 sin cos arctan power rdiv_scalar rtrue_divide_scalar
+    log10 sin cos arctan square power power_scalar rdiv_scalar rtrue_divide_scalar
     smooth_l1 gamma gammaln round_ste sign_ste""": Operator(Kind.FUNCTION),
     "where where_lscalar where_rscalar": Operator(Kind.FUNCTION, picks_by=0),
-    "square power_scalar": Operator(Kind.FUNCTION, is_power=True),
     "exp expm1 rpower_scalar sinh cosh": Operator(Kind.FUNCTION, is_exponential=True),
     """sign round rint floor ceil trunc fix logical_not logical_and logical_or equal not_equal
     greater greater_equal lesser lesser_equal less less_equal equal_scalar not_equal_scalar
@@ -164,8 +159,7 @@ _TABLE = {
         ),
     ),
     "sequencemask": Operator(Kind.POOL, operands=1),
-    "sum mean": Operator(Kind.REDUCE, sums=True),
-    "max min prod norm moments cumsum": Operator(Kind.REDUCE),
+    "sum mean max min prod norm moments cumsum": Operator(Kind.REDUCE),
     # NumPy's var and std have a slope, but MXNet sends back 0.
     """argmax argmin argsort argmax_channel all any var std percentile histogram allclose all_finite
     khatri_rao eigh eigvalsh lstsq box_iou box_encode box_decode bipartite_matching multiboxtarget

@@ -4,9 +4,10 @@ import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon.model_zoo import vision
-from support import all_values, changed, normal
+from support import all_values, changed, normal, only_mxnet_1
 
 from gluon_init import TruncNorm, VarianceScaling, auto_initialize, calibrate, diagnose
+from gluon_init._trace.run import TracedRun
 
 TOKENS = np.random.default_rng(0).integers(50, size=(7, 6))
 
@@ -102,3 +103,69 @@ def test_fixed_positions_do_not_make_a_transformer_look_pretrained(nlp):
     encoder = nlp.model.TransformerEncoder(num_layers=2, units=16, hidden_size=32, num_heads=2)
     entries = auto_initialize(encoder, normal(8, 5, 16))
     assert sum("ends a residual branch" in entry.reason for entry in entries) == 4
+
+
+_HOURLY = {"freq": "H", "prediction_length": 6, "context_length": 12}
+_LAGS = {"lags_seq": [1, 2, 24]}
+_SKIPS = {"num_series": 3, "skip_size": 2, "ar_window": 3, "channels": 4, "kernel_size": 3}
+# GluonTS's estimators, with their settings and the number of residual sums that they have.
+FORECASTERS = {
+    "DeepAR": ({**_HOURLY, **_LAGS, "num_cells": 8, "num_layers": 1}, 0),
+    "SimpleFeedForward": ({"prediction_length": 6}, 0),
+    "Transformer": ({**_HOURLY, **_LAGS, "model_dim": 16, "num_heads": 2}, 5),
+    "WaveNet": ({"freq": "H", "prediction_length": 6, "num_bins": 32, "dilation_depth": 3}, 2),
+    "TemporalFusionTransformer": ({**_HOURLY, "hidden_dim": 8, "num_heads": 2}, None),
+    "NBEATS": ({**_HOURLY, "num_stacks": 4, "widths": [32]}, 3),
+    "MQCNN": (_HOURLY, 0),
+    "LSTNet": ({"prediction_length": 6, "context_length": 12, **_SKIPS}, 0),
+}
+
+
+@only_mxnet_1
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FORECASTERS)
+def test_a_forecaster_that_returns_its_own_loss(name):
+    import gluonts.mx
+    from gluonts.dataset.common import ListDataset
+    from gluonts.mx.util import get_hybrid_forward_input_names
+
+    settings, residual_sums = FORECASTERS[name]
+    estimator = getattr(gluonts.mx, f"{name}Estimator")(**settings, batch_size=23)
+    series = np.random.normal(1, 1, (30, 3, 200) if name == "LSTNet" else (30, 200))
+    rows = [{"start": "2020-01-01", "target": target} for target in series]
+    data = estimator.create_transformation().apply(ListDataset(rows, "H", series.ndim == 2))
+    loaded = next(iter(estimator.create_training_data_loader(data)))
+    net = estimator.create_training_network()
+    batch = tuple(loaded[key] for key in get_hybrid_forward_input_names(type(net)))
+
+    auto_initialize(net, *batch, seed=0)
+    model = TracedRun(net, batch, {}, True).study(lambda model: model)
+    located = (model.samples.get(layer.pre_activation) for layer in model.layers)
+    assert {span.size for span in located if span} == {23}
+    assert residual_sums in (None, sum(branch.is_residual for branch in model.branches))
+    assert_read_and_sound(diagnose(net, *batch))
+
+
+@only_mxnet_1
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "size", "train_mode"),
+    [
+        ("ssd_300_mobilenet0.25_voc", 300, False),
+        ("ssd_300_mobilenet0.25_voc", 300, True),
+        ("yolo3_mobilenet1.0_voc", 64, False),
+        ("center_net_resnet18_v1b_voc", 128, False),
+        ("simple_pose_resnet18_v1b", 64, True),
+        ("mobilenetv3_small", 64, True),
+        ("resnest14", 64, True),
+    ],
+)
+def test_gluoncv(name, size, train_mode):
+    from gluoncv.model_zoo import get_model
+
+    has_base = "_voc" in name or "pose" in name
+    net = get_model(name, **({"pretrained_base": False} if has_base else {}))
+    batch = normal(2 if size > 200 else 8, 3, size, size)
+    auto_initialize(net, batch, train_mode=train_mode, force_reinit=True, seed=0)
+    report = diagnose(net, batch, train_mode=train_mode)
+    assert (report.unknown_operators, report.problems) == ([], [])

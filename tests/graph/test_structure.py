@@ -214,6 +214,28 @@ def test_samples_are_followed_through_a_swap_with_an_equally_long_time_axis(arra
     assert record.signal_variance == pytest.approx(expected, rel=1e-3)
 
 
+def stacked_steps(net, x):
+    steps = [net.dense(x[:, step]) for step in range(x.shape[1])]
+    return net.head(M().stack(steps) if mx.util.is_np_array() else M().stack(*steps))
+
+
+def folded_into_the_batch(net, x):
+    """As in LSTNet, each sample becomes several rows of a loop over time."""
+    rows = x.reshape((len(x), -1, 2, 3)).swapaxes(0, 1).reshape((-1, 2 * len(x), 3))
+    return net.last(stacked_steps(net, rows.swapaxes(0, 1))[-1].reshape((len(x), -1)))
+
+
+@pytest.mark.parametrize("wiring", [stacked_steps, folded_into_the_batch])
+@pytest.mark.parametrize("steps", [4, 8])
+def test_samples_survive_a_stack_of_steps(wiring, steps, array_mode):
+    layers = {name: nn.Dense(4, flatten=False) for name in ("dense", "head")}
+    model = described(
+        started(Wired(wiring=wiring, last=nn.Dense(2), **layers)), normal(8, steps, 3)
+    )
+    assert {model.samples[layer.pre_activation].size for layer in model.layers} == {8}
+    assert model.samples[model.outputs[0]].outer == (steps if wiring is stacked_steps else 1)
+
+
 class Cube(mx.autograd.Function):
     def forward(self, x):
         self.save_for_backward(x)
