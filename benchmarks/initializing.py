@@ -4,7 +4,7 @@ from functools import partial
 from unittest.mock import patch
 
 import mxnet as mx
-from mxnet.gluon import Block, ParameterDict, nn
+from mxnet.gluon import Block, nn
 
 from gluon_init import FanIn, TruncNorm, initialize
 
@@ -15,6 +15,7 @@ WIDTH = 16
 
 def without_the_hook(net):
     """Gluon's call, with its methods as they are until gluon_init is imported."""
+    ParameterDict = mx.gluon.ParameterDict  # which only MXNet 1 has
     block = {
         "collect_params": Block.collect_params.__wrapped__,
         "params": property(Block.params.fget.__wrapped__),

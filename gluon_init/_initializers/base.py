@@ -47,7 +47,8 @@ class BaseInitializer(mx.init.Initializer):
             self._layer = LayerInfo(**fields)
         super().__init__(**kwargs)
         for keyword, value in kwargs.items():
-            warn(f"{type(self).__name__} ignores {keyword}={value!r}. It takes {self._arguments}.")
+            advice = self._advice(keyword) or f"It takes {self._arguments}."
+            warn(f"{type(self).__name__} ignores {keyword}={value!r}. {advice}")
 
     def _advice(self, keyword: str) -> str | None:
         """What to write in place of an unknown keyword, if it shows what was meant."""

@@ -12,7 +12,8 @@ Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
 # What libraries call the same argument. An initializer of ours has at most one of each row.
 _SYNONYMS = (
-    {"stdev", "scale", "gain", "std", "stddev", "sd", "sigma", "magnitude", "nonlinearity"},
+    {"stdev", "scale", "gain", "std", "stddev", "sd", "sigma", "variance", "magnitude"},
+    {"scale", "gain", "nonlinearity", "activation"},
     {"mean", "mu", "loc"},
     {"lower", "a", "min", "minval"},
     {"upper", "b", "max", "maxval", "high"},

@@ -30,12 +30,12 @@ def names_ours(value: object) -> bool:
     """Whether it is an initializer of ours, or would make one. Nobody's constructor is run."""
     if isinstance(value, dict):
         value = value.get("initializer")
-    if not isinstance(value, str):
-        return isinstance(value, BaseInitializer)
-    dumped = _DUMPED_ALIAS.search(value)
-    return issubclass(
-        _CLASSES.get((dumped[1] if dumped else value).lower(), object), BaseInitializer
-    )
+    cls = type(value)
+    if isinstance(value, str):
+        dumped = _DUMPED_ALIAS.search(value)
+        cls = _CLASSES.get((dumped[1] if dumped else value).lower(), object)
+    # A user's subclass that has its own ``__call__`` counts on Gluon to make that call.
+    return issubclass(cls, BaseInitializer) and cls.__call__.__module__.startswith("gluon_init.")
 
 
 def resolve(argument: str, value: object) -> Initializer:

@@ -103,6 +103,7 @@ def test_numpy_and_mxnet_scalars_are_numbers():
         (HighwayBias, "gate_bias", "transform_gate_bias"),
         (FanIn, "fanin", "fan_in"),
         (FanIn, "scale", "gain"),
+        (FanIn, "activation", "gain"),
         (VarianceScaling, "factor_type", "mode"),
         (VarianceScaling, "dist", "distribution"),
         (DeltaOrthogonal, "gian", "gain"),

@@ -231,6 +231,16 @@ def test_an_error_leaves_the_net_as_it_was():
     assert_same_values(all_values(net), before)
 
 
+def test_a_subclass_with_its_own_call_is_called():
+    class Sevens(FanIn):
+        def __call__(self, desc, arr):
+            arr[:] = 7
+
+    layer = nn.Dense(1, in_units=1)
+    layer.initialize(Sevens())
+    assert values(layer.weight) == values(layer.bias) == 7
+
+
 def test_verbose_logs_each_parameter(caplog):
     with caplog.at_level(logging.INFO):
         nn.Dense(2, in_units=2).initialize("fanin", verbose=True)
