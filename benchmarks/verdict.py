@@ -1,12 +1,12 @@
 """Does the verdict of ``diagnose`` agree with training, and do its fixes work?
 
-    python -m benchmarks verdict judge held-out    # compare diagnose with the labels
+    python -m benchmarks verdict judge held-out    # compare with the labels, and ablate each check
     python -m benchmarks verdict repair held-out   # run the fixes, judge again, and train
     python -m benchmarks verdict label held-out    # train every net, and write the labels anew
 
 A net trains if, with SGD or Adam, it gets half of the way from chance to the best score of any
 start on its architecture. A constant guess says of every net in a row what is true of most of them.
-The labels of every group but "tuning" are in verdict_labels.csv, so judging trains nothing.
+The labels are in verdict_labels.csv, so judging trains nothing.
 
 If training a DenseNet fails with "could not construct a sub-memory", set MXNET_MKLDNN_ENABLED=0.
 """
@@ -16,17 +16,20 @@ import warnings
 import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
+from unittest import mock
 
 import mxnet as mx
 import numpy as np
 
 import gluon_init
+from gluon_init._analysis import diagnosis
+from gluon_init._analysis.verdict import problems as checking
 
 from .harness import print_table
 from .recipes import AUTO, seed_everything
 from .training import Case, Runner
 from .verdict_labels import Labelled, label, labelled, score
-from .verdict_nets import ARCHITECTURES, FAMILIES
+from .verdict_nets import FAMILIES, SETS
 
 FIXED = " + fix "  # in the name under which a repaired net's runs are saved
 
@@ -34,10 +37,13 @@ FIXED = " + fix "  # in the name under which a repaired net's runs are saved
 class Judged(NamedTuple):
     label: Labelled
     problems: tuple
+    cautions: tuple = ()
+    needs: tuple = ()  # the checks without which the net would pass
 
     @property
     def verdict(self):
-        return ", ".join(problem.kind for problem in self.problems) or "OK"
+        clean = "OK, with a caution" if self.cautions else "OK"
+        return ", ".join(problem.kind for problem in self.problems) or clean
 
     @property
     def agrees(self):
@@ -77,6 +83,23 @@ def problems_of(case):
     return tuple(gluon_init.diagnose(case.build(), case.batch).problems)
 
 
+def judge(label):
+    """The net is measured once, and judged again without each check."""
+    needs = []
+
+    def ablating(evidence):
+        verdict = checking.judge(evidence)
+        for check in checking.CHECKS if verdict[0] else ():
+            others = [other for other in checking.CHECKS if other is not check]
+            with mock.patch.object(checking, "CHECKS", others):
+                needs.extend([] if checking.judge(evidence)[0] else [check])
+        return verdict
+
+    with mock.patch.object(diagnosis, "judge", ablating):
+        report = gluon_init.diagnose(label.case.build(), label.case.batch)
+    return Judged(label, tuple(report.problems), tuple(report.cautions), tuple(needs))
+
+
 def repair(runner, judged):
     case, fixes = judged.label.case, tuple(problem.fix for problem in judged.problems)
     repaired = Repaired(case.architecture, case.start, case.seed, fixes)
@@ -97,6 +120,20 @@ def print_agreement(judgements):
         if not judged.agrees
     ]
     print_table(("Miss", "Verdict", "Accuracy", "Needed"), misses)
+
+
+def print_ablation(judgements):
+    agreeing = sum(judged.agrees for judged in judgements)
+    rows = [("none", "", "", agreeing)]
+    for check in checking.CHECKS:
+        trains = [judged.label.trains for judged in judgements if check in judged.needs]
+        missed, spared = trains.count(False), trains.count(True)
+        rows.append((check.__name__, missed, spared, agreeing - missed + spared))
+    print_table(("Check switched off", "More misses", "Fewer false alarms", "Agreeing"), rows)
+    clean = [judged for judged in judgements if not judged.problems]
+    for trains, words in ((False, "do not train"), (True, "train")):
+        cautions = [bool(judged.cautions) for judged in clean if judged.label.trains == trains]
+        print(f"\nOf {len(cautions)} nets that pass and {words}, {sum(cautions)} get a caution.")
 
 
 def print_repairs(repairs):
@@ -124,7 +161,7 @@ def _share(flags):
 
 def add_arguments(parser):
     parser.add_argument("stage", choices=("label", "judge", "repair"))
-    parser.add_argument("group", choices=ARCHITECTURES)
+    parser.add_argument("group", choices=SETS)
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     parser.add_argument("--saved-only", action="store_true", help="label only from saved runs")
     parser.add_argument("--again", choices=(AUTO, "fixes"), help="repeat these saved runs")
@@ -144,7 +181,8 @@ def run(stage, group, families, saved_only, again):
     )
     if stage == "label":
         return
-    judgements = [Judged(net, problems_of(net.case)) for net in labels]
+    judgements = list(map(judge, labels))
     print_agreement(judgements)
+    print_ablation(judgements)
     if stage == "repair":
         print_repairs([repair(runner, judged) for judged in judgements if judged.problems])

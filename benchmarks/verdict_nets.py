@@ -1,7 +1,7 @@
 """The nets on which the verdict of ``diagnose`` is compared with training.
 
-The verdict's rules may be set on the tuning groups alone. Whoever changes a rule after seeing
-how it does on a held-out group needs new held-out architectures and seeds.
+The verdict's rules may be set on the tuning set alone. Whoever changes a rule after seeing
+how it does on the held-out set needs new held-out architectures and seeds.
 """
 
 from functools import partial
@@ -22,7 +22,13 @@ OTHERS = (
     *("default", "truncnorm-0.02", "normal-0.01", "normal-1"),
     *("constant", "zeros", "gain-0.3", "gain-3", "gain-8"),
 )
-FIRST_SEEDS = {"mixed": 2000, "recurrent": 3000, "recurrent-2": 4000, "held-out": 5000, "deep": 6000}
+FIRST_SEEDS = {
+    "mixed": 2000,
+    "recurrent": 3000,
+    "recurrent-2": 4000,
+    "held-out": 5000,
+    "deep": 6000,
+}
 SETS = {"tuning": ("mixed", "deep", "recurrent", "recurrent-2"), "held-out": ("held-out",)}
 
 
@@ -214,8 +220,13 @@ ARCHITECTURES = {
 FAMILIES = tuple(ARCHITECTURES["mixed"])
 
 
-def lineups(group):
-    """For each architecture its family and its cases, which differ only in their start."""
+def lineups(name):
+    """For each architecture of a set its family and its cases, which differ only in their start."""
+    for group in SETS[name]:
+        yield from _lineups(group)
+
+
+def _lineups(group):
     members = [(family, one) for family, many in ARCHITECTURES[group].items() for one in many]
     for seed, (family, architecture) in enumerate(members, FIRST_SEEDS[group]):
         rng = np.random.default_rng(seed)

@@ -222,8 +222,3 @@ def values_of(net: ModelGraph, wanted: Collection[Value]) -> dict[Value, Tensor]
     for _ in interpreter.steps(wanted):
         pass
     return {value: interpreter[value] for value in wanted}
-
-
-def output_offsets(net: ModelGraph) -> list[Parameter]:
-    layers, shifts = _last_layers_and_shifts(net, net.flow.graph.outputs, passes_norms=True)
-    return [*filter(None, (_offset_of(net, layer) for layer in layers)), *shifts]

@@ -9,12 +9,14 @@ from functools import partial
 from typing import Any, Optional
 
 import mxnet as mx
+import numpy as np
 
 from .._graph.model import ModelGraph
 from .._trace.run import TracedRun
+from . import wiring
+from .first_loss import measure_loss
 from .loss import Loss, LossFunction, not_finite, split_loss
-from .measurements import measure
-from .passes import measure_loss
+from .measurements import Measured, measure
 from .report import Report
 from .verdict.evidence import Evidence
 from .verdict.problems import judge
@@ -27,7 +29,7 @@ def diagnose(
     train_mode: bool = True,
     **keywords: Any,
 ) -> Report:
-    """Tell from one batch whether a net's start will let it train.
+    """Tell from one batch whether a net's wiring and its start will let it train.
 
     The batch runs forward and backward as in the first training step. The net's structure is
     read from the operators that run, so it makes no difference whether the net is written with
@@ -78,33 +80,27 @@ def diagnose(
     """
     function, keywords = split_loss(net, inputs, keywords, loss)
     run = TracedRun(net, inputs, keywords, train_mode)
-    return run.study(partial(_report, run, None if function is None else Loss(run, function)))
+    with np.errstate(all="ignore"):  # overflow is a finding, not a warning
+        return run.study(partial(_report, run, None if function is None else Loss(run, function)))
 
 
 def _report(run: TracedRun, loss: Loss | None, net: ModelGraph) -> Report:
-    layers, checkpoints = measure(run, net)
+    layers, stats = measure(run, net)
     # The verdict reads the random gradients, which cannot cancel or miss an output by chance.
     losses = measure_loss(run, net, loss, layers) if loss else None
-    problems, cautions = judge(Evidence(run, net, layers, checkpoints, losses))
+    evidence = Evidence(run, net, layers, stats, losses)
+    problems, cautions = wiring.check(evidence, loss)
+    if not problems:
+        problems, about_the_start = judge(evidence)
+        cautions += about_the_start
     if losses and not losses.is_finite:
-        is_the_nets_fault = math.isfinite(losses.constant.loss) or not all(
-            math.isfinite(checkpoints.stats[value].variance) for value in net.outputs
-        )
-        if not (problems and is_the_nets_fault):
+        has_overflowed = not all(math.isfinite(stats[value].variance) for value in net.outputs)
+        if not (problems and (has_overflowed or math.isfinite(losses.constant.loss))):
             raise not_finite(losses.first)
-    calls = defaultdict(list)
-    for measured in layers:
-        calls[measured.layer.operation.block, measured.layer.weights].append(measured)
-    shown = [found for found in calls.values() if found[0].layer.kind != "embedding"]
-    records, steep = [], []
-    for found in shown or calls.values():
-        # A cell's last call, when its state has seen the whole sequence.
-        one = found[-1] if found[0].layer.is_recurrent else found[0]
-        gradient = losses.gradients.get(one.value) if losses else one.record.gradient
-        records.append(replace(one.record, calls=len(found), gradient=gradient))
-        steep.append(one.layer.activation.curve.steep if one.layer.activation else None)
+    rows = _rows(layers)
+    gradients = losses.gradients if losses else {m.value: m.record.gradient for m in layers}
     return Report(
-        records,
+        [replace(m.record, calls=calls, gradient=gradients.get(m.value)) for m, calls in rows],
         problems,
         [name for parameter, name in run.names.items() if parameter not in net.roles],
         list(net.unknown_operators),
@@ -112,5 +108,14 @@ def _report(run: TracedRun, loss: Loss | None, net: ModelGraph) -> Report:
         cautions,
         losses.first if losses else None,
         losses.constant.loss if losses else None,
-        steep,
+        [m.layer.activation.curve.steep if m.layer.activation else None for m, _ in rows],
     )
+
+
+def _rows(layers: list[Measured]) -> list[tuple[Measured, int]]:
+    """The call of each layer that the report shows, and how many it has."""
+    calls = defaultdict(list)
+    for measured in [m for m in layers if m.layer.kind != "embedding"] or layers:
+        calls[measured.layer.operation.block, measured.layer.weights].append(measured)
+    # A cell's last call, when its state has seen the whole sequence.
+    return [(one[-1 if one[0].layer.is_recurrent else 0], len(one)) for one in calls.values()]

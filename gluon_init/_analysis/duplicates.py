@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import zlib
 from collections import defaultdict
-from typing import Hashable, Iterable
 
 import numpy as np
 
@@ -12,7 +10,6 @@ from .._graph.layers import Layer
 from .._mx.protocols import Array
 from . import statistics
 
-_WEIGHTS_COMPARED_FIRST = 4
 _ROUNDING = 1e-6  # differs a little between the columns of one matrix product
 _CHANCE_SHARE = 0.25  # among thousands of units, a few gradients coincide by chance
 
@@ -20,17 +17,12 @@ _CHANCE_SHARE = 0.25  # among thousands of units, a few gradients coincide by ch
 def find(layer: Layer, weight: Array, bias: Array) -> list[list[int]]:
     """The sets of units that have the same inputs, the same weights and the same bias."""
     rows = _rows(layer, weight)
-    units, width = rows.shape
-    if len(set(rows[:, 0].tolist())) == units:
-        return []
-    some = rows[:, :: max(width // _WEIGHTS_COMPARED_FIRST, 1)] + 0  # turns −0 into 0
-    suspects = _alike((unit, some[unit].tobytes()) for unit in range(units))
-
-    def mark(unit: int) -> Hashable:
-        group = unit * layer.geometry.groups // units
-        return group, zlib.crc32(rows[unit] + 0), some[unit].tobytes(), bias[unit]
-
-    return _alike((unit, mark(unit)) for alike in suspects for unit in alike)
+    _, kinds, counts = np.unique(rows[:, 0], return_inverse=True, return_counts=True)
+    alike = defaultdict(list)
+    for unit in np.flatnonzero(counts[kinds] > 1).tolist():
+        group = unit * layer.geometry.groups // len(rows)
+        alike[group, bias[unit], (rows[unit] + 0).tobytes()].append(unit)  # the sum turns −0 into 0
+    return [units for units in alike.values() if len(units) > 1]
 
 
 def _rows(layer: Layer, weight: Array) -> Array:
@@ -43,19 +35,12 @@ def _rows(layer: Layer, weight: Array) -> Array:
     return weight.reshape(len(weight), -1)
 
 
-def _alike(marked: Iterable[tuple[int, Hashable]]) -> list[list[int]]:
-    units_by_mark = defaultdict(list)
-    for unit, mark in marked:
-        units_by_mark[mark].append(unit)
-    return [units for units in units_by_mark.values() if len(units) > 1]
-
-
 def count_inseparable(gradient: Array, sets: list[list[int]]) -> int:
     """How many duplicates also get the same gradient, so that training cannot part them."""
     count = 0
     for units in sets:
-        columns = np.moveaxis(gradient[:, :, :, units], statistics.UNIT_AXIS, -1).reshape(
-            -1, len(units)
+        columns = (
+            gradient[:, :, :, units].swapaxes(statistics.UNIT_AXIS, -1).reshape(-1, len(units))
         )
         marks = np.sort(np.random.default_rng(0).standard_normal(len(columns)) @ columns)
         same = np.diff(marks) <= _ROUNDING * np.sqrt(statistics.mean_square(columns) * len(columns))

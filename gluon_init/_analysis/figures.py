@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, Optional, Tuple
-
-ProblemKind = Literal[
-    "nonfinite", "unstandardized", "symmetric", "dead", "saturated", "exploding", "vanishing"
-]
+from typing import Optional, Tuple
 
 
 @dataclass
@@ -90,10 +86,10 @@ class Problem:
     Attributes
     ----------
     kind
-        ``"nonfinite"``, ``"unstandardized"``, ``"symmetric"``, ``"dead"``, ``"saturated"``,
-        ``"exploding"`` or ``"vanishing"``.
+        ``"miswired"``, ``"nonfinite"``, ``"unstandardized"``, ``"symmetric"``, ``"dead"``,
+        ``"saturated"``, ``"exploding"`` or ``"vanishing"``.
     layer
-        The name of the first layer at fault, or of a parameter that belongs to no layer.
+        The name of the first layer at fault, or else of the parameter or attribute at fault.
     message
         What was measured, what the fix changes, and the fix.
     fix

@@ -3,34 +3,42 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Callable, Collection
+from typing import Callable, NamedTuple
 
-import mxnet as mx
 import numpy as np
 
-from .._graph.cells import cell_kind
+from .._graph.cells import cell_kind, cell_output
 from .._graph.curves import Curve
 from .._graph.layers import Layer
 from .._graph.model import ModelGraph
-from .._graph.nodes import Operation, Value
+from .._graph.nodes import Value
 from .._graph.operators import Kind
 from .._mx import arrays, parameters
 from .._mx import layers as blocks
-from .._mx.protocols import Array, Parameter, Tensor
-from .._trace.interpreter import Interpreter, Probes, is_noisy
+from .._mx.protocols import Array
+from .._trace.interpreter import is_noisy
 from .._trace.recorder import StaleTraceError
 from .._trace.run import TracedRun
 from ..variance import _normal_within
 from . import duplicates, statistics
-from .checkpoints import Checkpoints, Visits, measured_layers
+from .constant_prediction import last_layers
 from .figures import Gate, LayerRecord
+from .passes import Replay
+from .statistics import ActivationStats
 
 _ROWS_FOR_PREDICTION = 2048
 _KINDS = {"dense": "Dense", "embedding": "Embedding", "rnn": "RNN", "gru": "GRU", "lstm": "LSTM"}
+
+
+class Step(NamedTuple):
+    """One time step of a recurrent layer."""
+
+    signal: float
+    squares: float  # the sum of its squared gradients
 
 
 @dataclass(eq=False)
@@ -42,90 +50,103 @@ class Measured:
     record: LayerRecord
     duplicate_sets: list[list[int]] = field(default_factory=list)
     inseparable: int = 0  # duplicates that get the same gradient
-    is_zero: bool = False  # its weights are
-    # How much noise as large as this layer's signal moves the outputs, against their own signal.
-    sensitivity: float = 0
+    size: float = 0  # of the weighted sum, without the bias
+    squares: float = 0  # the sum of its squared gradients
+    steps: list[Step] = field(default_factory=list)
 
     @property
     def name(self) -> str:
         return self.record.name
 
 
-def measure(run: TracedRun, net: ModelGraph) -> tuple[list[Measured], Checkpoints]:
-    """Each call of a layer as in training, embeddings too, and the signal without dropout."""
+def measure(run: TracedRun, net: ModelGraph) -> tuple[list[Measured], dict[Value, ActivationStats]]:
+    """Each call of a layer as in training, embeddings too, and the signal without dropout.
+
+    The signal is taken at each layer, at what the first and last layers read, and at the outputs.
+    """
     return run.interpreting(net, _Measurer(run, net).run)
+
+
+def units_of(net: ModelGraph, layer: Layer, value: Value, values: Array) -> Array:
+    """A table of a layer's values or their gradients, without a highway layer's gates."""
+    return statistics.table(net, value, values, layer.unit_axis)[..., layer.transform_units, :]
+
+
+def _measured_values(net: ModelGraph) -> dict[Layer, Value]:
+    """Each call of a layer, with its pre-activation. A cell counts once, with its output."""
+    found = {}
+    projected = {
+        layer.input: layer.pre_activation
+        for layer in net.layers
+        if layer.in_cell and layer.partner is None
+    }
+    for layer in net.layers:
+        is_cell = layer.reads_state and layer.partner is not None
+        value = cell_output(net.flow, layer) if is_cell else layer.pre_activation
+        value = projected.get(value, value) if is_cell else value
+        if value in net.flow.data and layer.in_cell == layer.reads_state:
+            found[layer] = value
+    return found
 
 
 class _Measurer:
     def __init__(self, run: TracedRun, net: ModelGraph) -> None:
         self._run, self._net, self._shapes = run, net, net.flow.shapes
-        self._checkpoints = Checkpoints(net)
-        self._probes = Probes()
+        self._values, self._last = _measured_values(net), set(last_layers(net))
+        self._replay = Replay(net)
         self._measured: dict[Layer, Measured] = {}
-        self._duplicate_sets: dict[Value, list[list[int]]] = {}  # by weight
-        self._uniform: dict[Parameter, bool] = {}
+        self._stats: dict[Value, ActivationStats] = {}
         self._input_norms: dict[Layer, Array] = {}
-        self._interpreter: Interpreter
+        self._step_signals: dict[Value, Array] = {}  # of the sequences that fused layers read
 
-    def run(self) -> tuple[list[Measured], Checkpoints]:
-        net, graph = self._net, self._net.flow.graph
-        self._interpreter = Interpreter(graph, net.flow.data)
-        self._forward(
-            self._visits(), self._tapped(), lambda op: not net.reached.isdisjoint(op.outputs)
-        )
+    def run(self) -> tuple[list[Measured], dict[Value, ActivationStats]]:
+        net, tables = self._net, self._tables()
+        visits = self._visits()
+        # The gradient at an output is known, and a probe there could take much memory.
+        final = {value for value in net.outputs if not net.flow.consumers(value)}
+        tapped = net.reached.intersection(self._values.values()) - final
+        tapped |= {
+            one.input for one, v in self._values.items() if one.is_fused_rnn and v in net.reached
+        }
+        for value, values in self._replay.forward({*tables, *visits}, tapped):
+            if value in tables:
+                self._stats[value] = statistics.stats_of(tables[value](values))
+            for visit in visits[value]:
+                visit(values)
         self._backward()
         # Dropout's noise differs between samples, and would pass for signal.
-        if noisy := {op for op in graph.operations if is_noisy(op)}:
-            self._interpreter, quiet = Interpreter(graph, net.flow.data, noisy), Checkpoints(net)
-            self._probes = Probes()  # frees their memory
+        if any(map(is_noisy, net.flow.graph.operations)):
+            self._replay = Replay(net, with_dropout=False)
             with contextlib.suppress(StaleTraceError):  # the noise has decided a mask's size
-                self._forward(quiet.visits(), (), lambda op: False)
-                self._checkpoints = quiet
-        return list(self._measured.values()), self._checkpoints
+                quiet = self._replay.forward(tables)
+                self._stats = {v: statistics.stats_of(tables[v](values)) for v, values in quiet}
+        return list(self._measured.values()), self._stats
 
-    def _forward(
-        self, visits: Visits, tapped: Collection[Value], records: Callable[[Operation], bool]
-    ) -> None:
-        net, interpreter = self._net, self._interpreter
-        # Waiting for MXNet takes longer than a narrow layer does, so small arrays queue up.
-        queue: list[tuple[Value, Tensor]] = []
-        queued_size = 0
+    def _tables(self) -> dict[Value, Callable[[Array], Array]]:
+        """Where the signal is taken, and how each of those arrays is laid out."""
+        net = self._net
+        axes: dict[Value, int | None] = dict.fromkeys(net.outputs)
+        for layer in net.layer_at.values():
+            if layer in self._last or layer.input in net.raw:
+                fits = len(self._shapes[layer.input]) == len(self._shapes[layer.pre_activation])
+                axes[layer.input] = layer.input_axis if fits else None
+        tables = {v: partial(statistics.table, net, v, unit_axis=axis) for v, axis in axes.items()}
+        return {**tables, **{v: partial(units_of, net, one, v) for one, v in self._values.items()}}
 
-        def look_at_queue() -> None:
-            for value, array in queue:
-                values = array.asnumpy()
-                for visit in visits[value]:
-                    visit(values)
-            queue.clear()
-
-        kept = {*net.outputs, *(layer.bias for layer in net.layers if layer.bias is not None)}
-        made = (op.outputs for op in interpreter.steps(kept, records))
-        for new in itertools.chain([net.flow.graph.inputs], made):
-            for value in filter(visits.__contains__, new):
-                queue.append((value, interpreter[value]))
-                queued_size += math.prod(self._shapes[value])
-                if queued_size > statistics.VALUES_AT_ONCE:
-                    look_at_queue()
-                    queued_size = 0
-                if value in tapped:
-                    interpreter[value] = self._probes.tap(value, interpreter[value])
-        look_at_queue()
-
-    def _visits(self) -> Visits:
-        visits = self._checkpoints.visits()
-        for layer, value in measured_layers(self._net).items():
+    def _visits(self) -> dict[Value, list[Callable[[Array], None]]]:
+        visits: dict[Value, list[Callable[[Array], None]]] = defaultdict(list)
+        for layer, value in self._values.items():
             visits[value].append(partial(self._at_layer, layer, value))
             if layer.activation and not layer.in_cell:
                 visits[layer.activation.input].append(partial(self._at_activation, layer))
             if layer.kind == "dense" and not layer.in_cell:
                 visits[layer.input].append(partial(self._note_input_norms, layer))
+            if layer.is_fused_rnn:
+                visits[layer.input].append(partial(self._note_step_signals, layer.input))
         return visits
 
-    def _tapped(self) -> set[Value]:
-        """The gradient at an output is known, and a probe there could take much memory."""
-        net = self._net
-        final = {value for value in net.outputs if not net.flow.consumers(value)}
-        return set(measured_layers(net).values()).intersection(net.reached) - final
+    def _note_step_signals(self, value: Value, sequences: Array) -> None:
+        self._step_signals[value] = sequences.var(axis=1, dtype=np.float64).mean(axis=1)
 
     def _note_input_norms(self, layer: Layer, values: Array) -> None:
         inputs = self._shapes[layer.weight][layer.geometry.in_axis]
@@ -136,89 +157,79 @@ class _Measurer:
             self._input_norms[layer] = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
 
     def _at_layer(self, layer: Layer, value: Value, values: Array) -> None:
-        net, found = self._net, self._checkpoints.stats[value]
-        whole = statistics.table(net, value, values, layer.unit_axis)
-        table = whole[..., layer.transform_units, :]
+        found, table = self._stats[value], units_of(self._net, layer, value, values)
         record = LayerRecord(
             self._run.name_of(layer),
             self._kind(layer),
             found.variance,
             found.signal,
-            statistics.share_within(table, 2),
+            np.count_nonzero(np.abs(table) <= 2) / table.size,
             statistics.percentiles(table),
-            gate=_gate(layer, whole) if layer.is_highway else None,
+            gate=_gate(self._net, layer, values) if layer.is_highway else None,
         )
         measured = self._measured[layer] = Measured(layer, value, record)
-        if layer.is_recurrent:
-            is_uniform = all(map(self._is_uniform, layer.weights))
-            units = table.shape[statistics.UNIT_AXIS]
-            measured.duplicate_sets = [list(range(units))] * (is_uniform and units > 1)
-        elif layer.kind != "embedding":
-            self._measure_weights(measured)
+        if layer.is_recurrent or layer.kind == "embedding":
+            # Their units are compared only where the weights are all one number.
+            is_uniform = np.ptp(found.unit_means) <= 1e-5 * abs(found.unit_means[0])
+            if is_uniform and not any(np.ptp(parameters.values(w)) for w in layer.weights):
+                units = list(range(len(found.unit_means)))
+                measured.duplicate_sets = [units] * (len(units) > 1)
+        else:
+            self._measure_weights(measured, table)
 
-    def _is_uniform(self, weight: Parameter) -> bool:
-        if weight not in self._uniform:
-            self._uniform[weight] = not np.ptp(parameters.values(weight))
-        return self._uniform[weight]
-
-    def _measure_weights(self, measured: Measured) -> None:
-        layer, record = measured.layer, measured.record
-        weight = arrays.for_reading(self._interpreter[layer.weight])
-        units = range(self._shapes[layer.pre_activation][layer.unit_axis])
-        bias = self._interpreter.bias_of(layer)
-        if layer.weight not in self._duplicate_sets:
-            self._duplicate_sets[layer.weight] = duplicates.find(layer, weight, bias)
-        transform = units[layer.transform_units]
-        for group in self._duplicate_sets[layer.weight]:
+    def _measure_weights(self, measured: Measured, table: Array) -> None:
+        layer, record, found = measured.layer, measured.record, self._stats[measured.value]
+        weight = arrays.for_reading(self._replay.arrays[layer.weight])
+        bias = self._replay.arrays.bias_of(layer)
+        transform = range(len(bias))[layer.transform_units]
+        for group in duplicates.find(layer, weight, bias):
             members = [transform.index(unit) for unit in group if unit in transform]
             measured.duplicate_sets += [members] if len(members) > 1 else []
         record.duplicates = sum(len(group) - 1 for group in measured.duplicate_sets)
-        measured.is_zero = not record.signal_variance and not weight.any()
+        bias = bias[layer.transform_units]
+        measured.size = (
+            found.within_units + statistics.mean_square(found.unit_means - bias)
+        ) ** 0.5
+        if layer in self._last:  # among many logits, a single large one sets the loss
+            peak = table.max(axis=statistics.UNIT_AXIS).mean(dtype=np.float64) - bias.max()
+            measured.size = max(measured.size, float(peak) / 2)
         if layer in self._input_norms:
             if layer.is_highway:
                 weight = weight.swapaxes(0, layer.geometry.out_axis)[layer.transform_units]
             variances = statistics.mean_square(weight) * self._input_norms.pop(layer)
-            variances += statistics.mean_square(bias[layer.transform_units])
-            record.predicted_within_two = float(_normal_within(variances, 2).sum()) / len(variances)
+            variances += statistics.mean_square(bias)
+            record.predicted_within_two = float(_normal_within(variances, 2).mean())
 
     def _at_activation(self, layer: Layer, values: Array) -> None:
         assert layer.activation
         curve, value, _ = layer.activation
         record = self._measured[layer].record
         record.activation = curve.name
-        has_its_axes = values.ndim == len(self._shapes[layer.pre_activation])
-        table = statistics.table(
-            self._net, value, values, layer.unit_axis if has_its_axes else None
-        )
+        fits = values.ndim == len(self._shapes[layer.pre_activation])
+        table = statistics.table(self._net, value, values, layer.unit_axis if fits else None)
         if curve.is_rectifier:
             record.dead = float(np.mean(table.max(axis=statistics.NOT_UNITS) <= 0))
         if curve.steep and not layer.is_only_gates:
             record.saturated = _saturated(curve, table)
 
     def _backward(self) -> None:
-        net, stats = self._net, self._checkpoints.stats
-        tapped = net.flow.descendants(self._probes.values)
-        outputs = [self._interpreter[v] for v in net.outputs if v in net.reached and v in tapped]
-        sizes = {value: math.prod(self._shapes[value]) for value in net.outputs}
-        size = sum(sizes.values())
-        signal = sum(stats[value].signal * sizes[value] for value in sizes if value in stats)
-        gradients = None
-        # Some operators, as in a detector's last steps, have no gradient at all.
-        with contextlib.suppress(mx.MXNetError):
-            gradients = self._probes.backward(outputs)
+        net, gradients = self._net, self._replay.backward()
+        size = sum(math.prod(self._shapes[value]) for value in net.outputs)
         for layer, measured in self._measured.items():
             if gradients is None or layer.operation.paused:
                 continue
-            value, record = measured.value, measured.record
+            value = measured.value
             squares = float(math.prod(self._shapes[value]) * (value in net.reached))
             if value in gradients:
-                table = statistics.table(net, value, gradients[value].asnumpy(), layer.unit_axis)
-                table = table[..., layer.transform_units, :]
-                squares = sum(map(statistics.sum_of_squares, statistics.pieces(table)))
+                table = units_of(net, layer, value, gradients[value].asnumpy())
+                squares = statistics.sum_of_squares(table)
                 measured.inseparable = duplicates.count_inseparable(table, measured.duplicate_sets)
-            record.gradient = math.sqrt(squares / size)
-            if signal:
-                measured.sensitivity = math.sqrt(squares * stats[value].signal / signal)
+            measured.squares, measured.record.gradient = squares, math.sqrt(squares / size)
+            if layer.is_fused_rnn and layer.input in gradients:
+                by_step = map(statistics.sum_of_squares, gradients[layer.input].asnumpy())
+                measured.steps = list(map(Step, self._step_signals[layer.input], by_step))
+            elif layer.reads_state:
+                measured.steps = [Step(measured.record.signal_variance, squares)]
 
     def _kind(self, layer: Layer) -> str:
         block = layer.operation.block
@@ -231,9 +242,11 @@ class _Measurer:
         return _KINDS.get(layer.kind, f"Conv{dimensions}D{suffix}")
 
 
-def _gate(layer: Layer, table: Array) -> Gate:
+def _gate(net: ModelGraph, layer: Layer, values: Array) -> Gate:
     gate = layer.gates[0]
-    values = table[..., gate.units, :]
+    values = statistics.table(net, layer.pre_activation, values, layer.unit_axis)[
+        ..., gate.units, :
+    ]
     found = statistics.stats_of(values)
     return Gate(found.variance, found.signal, float(gate.curve(values).mean()))
 

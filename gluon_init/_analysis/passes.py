@@ -1,122 +1,101 @@
-"""Further passes over a recorded graph, for questions that the usual measurements leave open."""
+"""Run a recorded pass again, forward and backward."""
 
 from __future__ import annotations
 
-import math
-from typing import Collection, Iterable, NamedTuple, Sequence
+import itertools
+from typing import Collection, Iterable, Iterator, Mapping
 
 import mxnet as mx
-import numpy as np
 
 from .._graph.model import ModelGraph
 from .._graph.nodes import Value
 from .._mx import parameters
-from .._mx.protocols import Array, Parameter, Tensor
-from .._trace.interpreter import Interpreter, Probes
+from .._mx.protocols import Array, Tensor
+from .._trace.interpreter import Interpreter, Probes, is_noisy
 from .._trace.run import TracedRun
-from . import statistics
-from .constant_prediction import Constant, best_constant
-from .loss import Loss
-from .measurements import Measured
 
 _FIRST_STEP = 0.1  # any size would do that neither underflows nor saturates a unit
 
 
-class Losses(NamedTuple):
-    first: float
-    is_finite: bool  # and so is its gradient at the outputs
-    gradients: dict[Value, float]  # the norm at each layer, as a multiple of that at the outputs
-    constant: Constant
+class Replay:
+    """One such run. Use it inside ``run.interpreting``."""
+
+    def __init__(self, net: ModelGraph, with_dropout: bool = True) -> None:
+        predicting = set() if with_dropout else set(filter(is_noisy, net.flow.graph.operations))
+        self.arrays = Interpreter(net.flow.graph, net.flow.data, predicting)
+        self._net, self._probes = net, Probes()
+        self._recorded = net.reached | net.flow.descendants(net.reached.intersection(net.outputs))
+
+    def forward(
+        self, wanted: Collection[Value] = (), tapped: Collection[Value] = ()
+    ) -> Iterator[tuple[Value, Array]]:
+        """Yield each wanted value as it is made. ``backward`` gives the tapped ones' gradients."""
+        graph = self._net.flow.graph
+        biases = (layer.bias for layer in self._net.layers if layer.bias is not None)
+        steps = self.arrays.steps(
+            {*self._net.outputs, *graph.outputs, *biases},
+            lambda op: bool(tapped) and not op.paused and not self._recorded.isdisjoint(op.outputs),
+        )
+        made = (value for op in steps for value in op.outputs)
+        for value in itertools.chain(graph.given, graph.parameters, made):
+            if value in wanted:
+                yield value, self.arrays[value].asnumpy()
+            if value in tapped:
+                self.arrays[value] = self._probes.tap(value, self.arrays[value])
+
+    def backward(self, sent: Mapping[Value, Tensor] | None = None) -> dict[Value, Tensor] | None:
+        """Send a gradient from each output, by default of random signs. None if MXNet cannot."""
+        live = self._recorded & self._net.flow.descendants(self._probes.values)
+        ends = [value for value in sent or self._net.outputs if value in live]
+        given = [sent[value] for value in ends] if sent else None
+        try:
+            return self._probes.backward([self.arrays[value] for value in ends], given)
+        except mx.MXNetError:  # some operators, as in a detector's last steps, have no gradient
+            return None
 
 
-def measure_loss(run: TracedRun, net: ModelGraph, loss: Loss, layers: list[Measured]) -> Losses:
-    measured = {m.value: m.layer for m in layers if m.record.gradient is not None}
+def values_of(run: TracedRun, net: ModelGraph, values: Iterable[Value]) -> dict[Value, Array]:
+    """Without dropout."""
+    wanted = set(values)
 
-    def job() -> tuple[float, bool, dict[Value, float]]:
-        interpreter, probes = Interpreter(net.flow.graph, net.flow.data), Probes()
-        _forward(net, interpreter, probes, measured.keys() & net.reached)
-        outputs = [interpreter[value] for value in net.flow.graph.outputs]
-        first, found = loss(outputs)
-        sent = [mx.nd.zeros_like(o.detach()) if g is None else g for o, g in zip(outputs, found)]
-        size = sum(statistics.sum_of_squares(one.asnumpy()) for one in sent)
-        norms = dict.fromkeys(measured, 0.0)
-        for value, gradient in _backward(net, interpreter, probes, sent).items():
-            layer = measured[value]
-            table = statistics.table(net, value, gradient.asnumpy(), layer.unit_axis)
-            pieces = statistics.pieces(table[..., layer.transform_units, :])
-            norms[value] = math.sqrt(sum(map(statistics.sum_of_squares, pieces)) / (size or 1))
-        return first, math.isfinite(first + size), norms
+    def job() -> dict[Value, Array]:
+        return dict(itertools.islice(Replay(net, with_dropout=False).forward(wanted), len(wanted)))
 
-    return Losses(*run.interpreting(net, job), best_constant(run, net, loss))
+    return run.interpreting(net, job)
 
 
-def zeros_that_stay(run: TracedRun, net: ModelGraph) -> set[Parameter]:
-    """The trainable parameters that are 0, and get no gradient however many others move first."""
-    zeros = {
+def without_gradient(run: TracedRun, net: ModelGraph, watched: Collection[Value]) -> set[Value]:
+    """Of these values and the parameters that are 0, those that never get a gradient.
+
+    A zero that gets one takes a step, as it would in training, and may then let others have theirs.
+    """
+    flow = net.flow
+    leaves = {
         leaf: parameter
-        for leaf, (parameter, _) in net.flow.graph.parameters.items()
-        if not parameters.is_frozen(parameter) and not parameters.values(parameter).any()
-        if any(op.outputs[0] in net.reached for op in net.flow.consumers(leaf))
+        for leaf, (parameter, _) in flow.graph.parameters.items()
+        if any(op.outputs[0] in net.reached for op in flow.consumers(leaf))
     }
+    trained = (leaf for leaf, parameter in leaves.items() if not parameters.is_frozen(parameter))
+    zeros = {leaf for leaf in trained if not parameters.values(leaves[leaf]).any()}
     # MKL-DNN leaves garbage in a bias's gradient unless its weight's is asked for too.
-    zero = set(zeros.values())
-    weights = {w for layer in net.layers if zero.intersection(layer.biases) for w in layer.weights}
-    tapped = [v for v, (p, _) in net.flow.graph.parameters.items() if v in zeros or p in weights]
+    weights = {leaf for leaf, parameter in leaves.items() if net.roles.get(parameter) == "weight"}
+    waiting = {*zeros, *watched}
     moved: dict[Value, Tensor] = {}
 
     def take_a_step() -> bool:
-        interpreter, probes = Interpreter(net.flow.graph, net.flow.data), Probes()
-        for leaf in tapped:
-            interpreter[leaf] = probes.tap(leaf, moved.get(leaf, interpreter[leaf]))
-        _forward(net, interpreter, probes, ())
-        before = len(moved)
-        for leaf, gradient in _backward(net, interpreter, probes).items():
-            is_waiting = leaf in zeros and leaf not in moved
-            if is_waiting and (largest := float(np.abs(gradient.asnumpy()).max())):
-                moved[leaf] = gradient.detach() * (_FIRST_STEP / largest)
-        return before < len(moved) < len(zeros)
+        replay, before = Replay(net), len(moved)
+        for leaf, values in moved.items():
+            replay.arrays[leaf] = values
+        list(replay.forward(tapped=waiting | weights))
+        gradients = replay.backward()
+        for value in waiting.copy():
+            if gradients is None or (largest := float(abs(gradients[value].asnumpy()).max())):
+                waiting.remove(value)
+                if gradients and value in zeros:
+                    moved[value] = gradients[value].detach() * (_FIRST_STEP / largest)
+        return len(moved) > before
 
-    while run.interpreting(net, take_a_step):
-        pass
-    return zero - {zeros[leaf] for leaf in moved}
-
-
-def values_of(run: TracedRun, net: ModelGraph, wanted: Iterable[Value]) -> dict[Value, Array]:
-    kept = set(wanted)
-
-    def job() -> dict[Value, Array]:
-        interpreter = Interpreter(net.flow.graph, net.flow.data)
-        for _ in interpreter.steps(kept):
-            pass
-        return {value: interpreter[value].asnumpy() for value in kept}
-
-    return run.interpreting(net, job) if kept else {}
-
-
-def _forward(
-    net: ModelGraph, interpreter: Interpreter, probes: Probes, tapped: Collection[Value]
-) -> None:
-    recorded = net.reached | net.flow.descendants(net.reached.intersection(net.outputs))
-    for op in interpreter.steps(
-        net.flow.graph.outputs, lambda op: not op.paused and not recorded.isdisjoint(op.outputs)
-    ):
-        for value in op.outputs:
-            if value in tapped:
-                interpreter[value] = probes.tap(value, interpreter[value])
-
-
-def _backward(
-    net: ModelGraph,
-    interpreter: Interpreter,
-    probes: Probes,
-    sent: Sequence[Tensor] | None = None,
-) -> dict[Value, Tensor]:
-    """``sent`` has a gradient for each of the graph's outputs. The default is random signs."""
-    outputs = net.flow.graph.outputs
-    live = net.flow.descendants(net.reached & net.flow.descendants(probes.values) & {*net.outputs})
-    places = [place for place, value in enumerate(outputs) if value in live]
-    heads = [interpreter[outputs[place]] for place in places]
-    try:
-        return probes.backward(heads, sent and [sent[place] for place in places])
-    except mx.MXNetError:  # some operators, as in a detector's last steps, have no gradient at all
-        return {}
+    has_moved = True
+    while waiting and has_moved:
+        has_moved = run.interpreting(net, take_a_step)
+    return waiting

@@ -29,7 +29,8 @@ class Report:
         A :class:`LayerRecord` for each dense, convolutional and recurrent layer, in execution
         order.
     problems
-        Each :class:`Problem` that was found: at most one about the data and one about the net.
+        Each :class:`Problem` that was found. They are about the wiring, or else there is at most
+        one about the data and one about the start.
     unexamined
         The names of the parameters that did not run, or whose use was not understood.
     unknown_operators
@@ -38,7 +39,7 @@ class Report:
     depth
         The number of layers on the longest path from the batch to an output.
     cautions
-        Remarks on a start that has no problem, but needs care with the optimizer.
+        Remarks on what may be a fault or may be meant, and on a start that needs care.
     first_loss, constant_loss
         The mean loss on the batch, and the least that the net gets if its last layers ignore their
         input. A good start has the two close together. Both are None without ``loss=``.
@@ -84,7 +85,7 @@ class Report:
 
     def _verdict(self) -> str:
         lines = [f"PROBLEM, {p.kind}: {p.message}" for p in self.problems]
-        lines = lines or ["OK: no problem found.", *(f"Caution: {c}" for c in self.cautions)]
+        lines = [*(lines or ["OK: no problem found."]), *(f"Caution: {c}" for c in self.cautions)]
         if self.first_loss is not None:
             lines.append(
                 f"The first loss is {self.first_loss:.4g}. The best constant prediction gets "

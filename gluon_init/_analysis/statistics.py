@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +14,9 @@ from .._mx.protocols import Array
 # The axes of a table: positions can lie before the samples, after them, and after the units.
 SAMPLE_AXIS, UNIT_AXIS = 1, 3
 NOT_UNITS = (0, 1, 2, 4)
-VALUES_AT_ONCE = 1 << 17  # their float64 copy stays in the CPU's cache
-# A spread of less than this many rounding steps of the values is noise.
-_ROUNDING_STEPS = 2
+_VALUES_AT_ONCE = 1 << 17  # their float64 copy stays in the CPU's cache
+_ROUNDING_STEPS = 2  # a spread of less than this many steps of the values' dtype is noise
 _VALUES_FOR_PERCENTILES = 20_000
-_VALUES_FOR_BLAS = 10_000  # for more it would wake its threads, which then compete with MXNet's
-PERCENTILES = (5, 25, 50, 75, 95)
-_sum = np.add.reduce  # on a narrow layer, ``mean`` and ``var`` spend most of their time in Python
 
 
 class ActivationStats(NamedTuple):
@@ -29,7 +24,6 @@ class ActivationStats(NamedTuple):
     variance: float  # pooled
     within_units: float  # the variance across samples and positions
     signal: float  # the variance across samples, from which biases and padding drop out
-    across_positions: float | None  # the variance within one sample and unit
     unit_means: Array
     is_rounding_noise: bool  # the samples differ only in their last bits
 
@@ -51,83 +45,37 @@ def table(net: ModelGraph, value: Value, values: Array, unit_axis: int | None) -
     return values.reshape(outer, count, before // (outer * count), units, -1)
 
 
-def pieces(values: Array) -> list[Array]:
-    """A table's units, a few at a time."""
-    if values.size <= VALUES_AT_ONCE:
-        return [values]
-    units = values.shape[UNIT_AXIS]
-    step = max(1, VALUES_AT_ONCE * units // values.size)
-    return [values[:, :, :, start : start + step] for start in range(0, units, step)]
-
-
 def stats_of(values: Array) -> ActivationStats:
-    count, units = values.shape[SAMPLE_AXIS], values.shape[UNIT_AXIS]
-    positions = values.size // (count * units)
-    across_samples = between_samples = 0.0
-    cell_means = []
-    for piece in pieces(values):
-        # Measured from the first sample, equal samples have a variance of exactly 0.
-        moved = piece.astype(np.float64)
-        first = moved[:, :1].copy()
-        moved -= first
-        offset = _sum(moved, SAMPLE_AXIS, keepdims=True) / count
-        moved -= offset
-        across_samples += sum_of_squares(moved)
-        if positions > 1:
-            between_samples += sum_of_squares(np.einsum("abcde->bd", moved)) / positions
-        cell_means.append(first + offset)
-    means = np.concatenate(cell_means, axis=UNIT_AXIS)
-    signal = across_samples / values.size
-    unit_means, fixed_pattern, across_positions = means.ravel(), 0.0, None
-    if positions > 1:
-        unit_means = _sum(means, NOT_UNITS) / positions
-        fixed_pattern = mean_square(means - unit_means[:, None])
-        across_positions = max(signal - between_samples / values.size, 0) + fixed_pattern
-    centre = float(_sum(unit_means)) / units
-    variance = signal + fixed_pattern + mean_square(unit_means - centre)
-    total = variance + centre * centre
-    return ActivationStats(
-        total,
-        variance,
-        signal + fixed_pattern,
-        signal,
-        across_positions,
-        unit_means,
-        signal <= _resolution(values.dtype) ** 2 * total,
-    )
-
-
-@functools.lru_cache(maxsize=None)
-def _resolution(dtype: np.dtype[Any]) -> float:
-    return _ROUNDING_STEPS * float(np.finfo(dtype).eps) if dtype.kind == "f" else 0
+    """``values`` is a table."""
+    step = max(1, _VALUES_AT_ONCE * values.shape[UNIT_AXIS] // values.size)
+    squares, sample_means = 0.0, []
+    for start in range(0, values.shape[UNIT_AXIS], step):
+        piece = values[:, :, :, start : start + step].astype(np.float64)
+        sample_means.append(piece.mean(axis=SAMPLE_AXIS, keepdims=True))
+        piece -= sample_means[-1]
+        squares += sum_of_squares(piece)
+    means = np.concatenate(sample_means, axis=UNIT_AXIS)
+    unit_means, signal = means.mean(axis=NOT_UNITS), squares / values.size
+    within_units = signal + mean_square(means - unit_means[:, None])
+    total = within_units + mean_square(unit_means)
+    rounding = float(np.finfo(values.dtype).eps) if values.dtype.kind == "f" else 0
+    is_noise = signal <= (_ROUNDING_STEPS * rounding) ** 2 * total
+    variance = within_units + float(unit_means.var())
+    return ActivationStats(total, variance, within_units, signal, unit_means, is_noise)
 
 
 def sum_of_squares(values: Array) -> float:
     flat = values.ravel(order="K")
-    if flat.size <= _VALUES_FOR_BLAS:
-        flat = flat.astype(np.float64, copy=False)
-        return float(flat.dot(flat))
-    parts = (flat[start : start + VALUES_AT_ONCE] for start in range(0, flat.size, VALUES_AT_ONCE))
-    precise = (part.astype(np.float64, copy=False) for part in parts)
-    return float(sum(np.einsum("i,i", part, part) for part in precise))
+    return float(np.einsum("i,i", flat, flat, dtype=np.float64))
 
 
 def mean_square(values: Array) -> float:
     return sum_of_squares(values) / values.size
 
 
-def share_within(values: Array, bound: float) -> float:
-    return sum(np.count_nonzero(np.abs(piece) <= bound) for piece in pieces(values)) / values.size
-
-
 def percentiles(values: Array) -> tuple[float, ...]:
+    """Of a random sample, if there are many values."""
     if values.size > _VALUES_FOR_PERCENTILES:
         places = np.random.default_rng(0).integers(values.size, size=_VALUES_FOR_PERCENTILES)
-        values = values.take(places) if values.flags.c_contiguous else values.flat[places]
-    ordered, found = values.flatten(), []
-    ordered.sort()
-    for percent in PERCENTILES:
-        rank, rest = divmod(percent * (ordered.size - 1), 100)
-        below, above = ordered.item(rank), ordered.item(rank + bool(rest))
-        found.append(float(below) if below == above else below + (above - below) * rest / 100)
-    return tuple(found)
+        values = values.flat[places]
+    return tuple(np.percentile(values.astype(np.float64), (5, 25, 50, 75, 95)).tolist())

@@ -5,128 +5,104 @@ from __future__ import annotations
 import fnmatch
 import glob
 import re
-from typing import Collection, Iterable
+from typing import Collection
 
 import mxnet as mx
 import numpy as np
 
 from ..._graph.layers import Layer
-from ..._graph.model import ModelGraph
 from ..._mx import arrays, parameters
 from ..._mx.protocols import Parameter
 from ..._planning import inventory
-from ..._planning.precedence import is_set_on_purpose
 from ..._trace.run import TracedRun
 from .. import statistics
+from ..passes import values_of
 from .evidence import Evidence, Fault, Fix, advice
 
 _NAMES_IN_A_MESSAGE = 3
-_LARGEST_OWN_VALUE = 10  # as a bias or a scale, this drowns or saturates a signal of variance 1
+_SOUND = 1e-3, 100  # the least signal and the largest mean square from which a new start works
+_LARGEST_OWN_VALUE = 3  # as a hidden bias or scale, more drowns or saturates the signal
 
 
-def redraw(evidence: Evidence, fault: Fault, follows_a_fix: bool = False) -> Fix:
+def redraw(evidence: Evidence, fault: Fault, is_wrapped: bool = False) -> Fix:
     """A call to ``auto_initialize`` for the part at fault.
 
-    A fix for the data may put the net inside a block, so after one the part must be the whole net.
+    A fix for the data puts the net inside a block. After one, the part is the whole net.
     """
-    run, net = evidence.run, evidence.net
+    run = evidence.run
     params = [p for p in inventory.read(run.net, takes_flat_rnns=True) if not p.is_constant]
-    every = {param.parameter for param in params}
-    own = {param.parameter for param in params if is_set_on_purpose(param)}
-    blamed = fault.insisted or [*_part_at_fault(net, fault, every)]
-    if all(map(parameters.is_frozen, blamed)):
-        names = _listed([name for parameter, name in run.names.items() if parameter in blamed])
-        return advice(f"Load trained values for what is frozen, or unfreeze it: {names}.")
-    if fault.is_isolated:
-        part = named = set(fault.insisted)
+    every = {param.parameter for param in params}.intersection(evidence.net.roles)
+    part = every if is_wrapped else every & _part_at_fault(evidence, fault)
+    if all(map(parameters.is_frozen, fault.at.layer.weights)):
+        return advice(f"'{fault.at.name}' is frozen. Load trained values for it, or unfreeze it.")
+    # ``auto_initialize`` keeps what a layer's own initializer sets, unless a rule names it.
+    own = {param.parameter for param in params if not param.has_plain_start}
+    overridden = [run.names[p] for p in _harmful(evidence, fault, own & part)]
+    keys = _globs(overridden, run.names.values())
+    if part >= every:
+        rules, what = {"*" * is_wrapped + key: "auto" for key in keys}, "the whole net"
     else:
-        # ``auto_initialize`` would keep such values, or bring back those that a fix has replaced.
-        insisted = (*fault.insisted, *_harmful(evidence, filter(parameters.is_ready, own)))
-        part = _part_at_fault(net, fault._replace(insisted=insisted), every)
-        named = {*insisted} & part & own
-    keys = _globs([run.names[p] for p in run.names if p in named], run.names.values())
-    if part.issuperset(every.intersection(net.roles)) and not fault.is_isolated:
-        rules, what = {"*" * follows_a_fix + key: "auto" for key in keys}, "the whole net"
-    else:
-        keys += _keys_for(run, part - named, part | (run.names.keys() - every), own)
-        rules, what = {**dict.fromkeys(keys, "auto"), "*": "keep"}, f"only {_listed(keys)}"
-    if any(parameters.is_frozen(w) for layer in net.layers for w in layer.weights if w in part):
+        kept = {block for p in every - part for block in _blocks(run.names[p])}
+        for name in (name for p, name in run.names.items() if p in part - own):
+            keys.append(glob.escape(next((b for b in _blocks(name) if b not in kept), name)))
+        rules = {**dict.fromkeys(keys, "auto"), "*": "keep"}
+        what = f"only {listed([*rules][:-1])}"
+    if any(parameters.is_frozen(p) for p in part if evidence.net.roles[p] == "weight"):
         what += ", except what is frozen"
-    if overridden := [run.names[p] for p in run.names if p in named and p in own]:
-        what += f", and overrides the initializer of {_listed(overridden)}"
+    if overridden:
+        what += f", and overrides the initializer of {listed(overridden)}"
     return Fix(_auto_initialize(evidence, rules), f"Fix, which redraws {what}")
 
 
-def followed_by(fix: Fix, second: Fix) -> Fix:
-    if second.is_advice:
-        return fix
-    if fix.code.splitlines()[-1].startswith("#"):  # the user has to act first
-        return fix._replace(code=f"{fix.code}\n# Then initialize the net again: {second.code}")
-    return Fix(f"{fix.code}\n{second.code}", second.lead.replace("which", "which also"))
+def redraw_only(evidence: Evidence, weights: list[Parameter]) -> Fix:
+    names = evidence.run.names
+    keys = _globs([names[weight] for weight in weights], names.values())
+    rules = {**dict.fromkeys(keys, "fanin"), "*": "keep"}
+    code = f"gluon_init.initialize(net, force_reinit=True, rules={rules!r})"
+    return Fix(code, f"Fix, which redraws only {listed(keys)}")
 
 
-def _harmful(evidence: Evidence, candidates: Iterable[Parameter]) -> list[Parameter]:
-    """Those whose values suit no hidden layer, whatever the rest of the net starts from."""
-    net = evidence.net
+def _part_at_fault(evidence: Evidence, fault: Fault) -> set[Parameter]:
+    """A layer and all after it. What comes before may be trained, and stays if it is sound."""
+    net, flow, layer = evidence.net, evidence.net.flow, fault.at.layer
+    values = values_of(evidence.run, net, [layer.input])[layer.input]
+    read = statistics.stats_of(statistics.table(net, layer.input, values, None))
+    is_sound = read.signal > _SOUND[0] * max(read.mean_square, 1) and read.mean_square < _SOUND[1]
+    is_on_the_way = fault.at in evidence.trunk or fault.at in evidence.last
+    earlier = (m for m in evidence.trunk if m.value <= layer.input and not m.layer.norm)
+    is_gradual = any(0 < evidence.stats[m.value].signal < _SOUND[0] for m in earlier)
+    if not is_sound or is_gradual or not is_on_the_way or layer.is_recurrent:
+        return set(net.roles)
+    blamed = {*layer.weights, *fault.blamed}
+    later = flow.descendants([v for v, (p, _) in flow.graph.parameters.items() if p in blamed])
+    read_later = (v for op in flow.graph.operations if op.outputs[0] in later for v in op.inputs)
+    return {parameter for value in read_later for parameter in flow.origins(value)}
+
+
+def _harmful(evidence: Evidence, fault: Fault, own: set[Parameter]) -> list[Parameter]:
+    """Those whose own initializers may be the cause. A gate, a prior and a quiet branch are not."""
+    net, trunk = evidence.net, [measured.layer for measured in evidence.trunk]
     early = net.flow.ancestors(*(layer.input for layer in net.layers))
     hidden = {p for leaf, (p, _) in net.flow.graph.parameters.items() if leaf in early}
-    hidden -= {bias for layer in net.layers if layer.gates for bias in layer.biases}
-    on_the_way = {
-        parameter
-        for measured in evidence.trunk
-        for parameter in (*measured.layer.weights, *evidence.norm_parameters(measured)[:1])
-    }
+    gates = {bias for layer in net.layers if layer.gates for bias in layer.biases}
+    scales = (value for layer in trunk if layer.norm for value in layer.norm.inputs_as("scale"))
+    on_the_way = {parameter for value in scales for parameter in net.flow.origins(value)}
+    on_the_way.update(weight for layer in trunk for weight in layer.weights)
 
     def is_harmful(parameter: Parameter) -> bool:
-        found = parameters.values(parameter)
-        if not np.isfinite(found).all():
+        size = statistics.mean_square(parameters.values(parameter)) ** 0.5
+        if parameter in (*fault.at.layer.weights, *fault.blamed) or not np.isfinite(size):
             return True
         if parameter not in hidden:
-            return False
-        if not found.any():
-            return parameter in on_the_way
-        is_uniform = net.roles.get(parameter) == "weight" and not np.ptp(found)
-        return is_uniform or statistics.mean_square(found) > _LARGEST_OWN_VALUE**2
+            return bool(
+                fault.blamed and evidence.losses
+            )  # only the user's loss can find fault with a prior
+        usual = 0 if net.roles[parameter] == "weight" else _LARGEST_OWN_VALUE
+        return parameter in on_the_way or (size > usual and parameter not in gates)
 
-    return [p for p in candidates if not parameters.is_frozen(p) and is_harmful(p)]
-
-
-def _part_at_fault(net: ModelGraph, fault: Fault, every: set[Parameter]) -> set[Parameter]:
-    """What comes after a redrawn layer goes with it, since it would get unfamiliar input."""
-    if fault.since is None:
-        return every
-    flow = net.flow
-    layer = fault.since.layer
-    partner = layer if layer.partner is None else net.layer_at.get(layer.partner, layer)
-    own = {*layer.weights, *partner.weights, *fault.insisted}
-    later = flow.descendants([value for value, (p, _) in flow.graph.parameters.items() if p in own])
-    return own | {
-        parameter
-        for op in flow.graph.operations
-        if op.outputs[0] in later
-        for value in op.inputs
-        for parameter in flow.origins(value)
-    }
-
-
-def _keys_for(
-    run: TracedRun,
-    wanted: set[Parameter],
-    allowed: set[Parameter],
-    on_purpose: Collection[Parameter],
-) -> list[str]:
-    """The largest blocks that hold only allowed parameters; failing that, the parameters."""
-    mixed = {block for p, name in run.names.items() if p not in allowed for block in _blocks(name)}
-    keys: list[str] = []
-    named: list[str] = []
-    for parameter, name in run.names.items():
-        if parameter not in wanted:
-            continue
-        if whole := [block for block in _blocks(name) if block not in mixed]:
-            keys.append(glob.escape(whole[0]))
-        elif parameter not in on_purpose:  # naming it would override its layer's initializer
-            named.append(name)
-    return [*dict.fromkeys(keys), *_globs(named, run.names.values())]
+    return [
+        p for p in evidence.run.names if p in own and not parameters.is_frozen(p) and is_harmful(p)
+    ]
 
 
 def _blocks(name: str) -> list[str]:
@@ -147,7 +123,7 @@ def _globs(names: list[str], all_names: Collection[str]) -> list[str]:
     return keys
 
 
-def _listed(keys: list[str]) -> str:
+def listed(keys: list[str]) -> str:
     more = len(keys) - _NAMES_IN_A_MESSAGE
     return ", ".join(map(repr, keys[:_NAMES_IN_A_MESSAGE])) + (f" and {more} more" * (more > 0))
 
@@ -167,8 +143,9 @@ def _auto_initialize(evidence: Evidence, rules: dict[str, str]) -> str:
     return f"gluon_init.auto_initialize(net, {given})"
 
 
-def standardize(run: TracedRun, net: ModelGraph, layer: Layer) -> Fix:
-    batch, graph = run.batch(), net.flow.graph
+def standardize(evidence: Evidence, layer: Layer) -> Fix:
+    run, graph = evidence.run, evidence.net.flow.graph
+    batch = run.batch()
     shape = graph.shapes[graph.inputs[0]]
     has_channels = "convolution" in layer.kind and shape == graph.shapes[layer.input]
     lines = [f"standardize = gluon_init.Standardize({f'axis={layer.unit_axis}' * has_channels})"]
@@ -177,11 +154,8 @@ def standardize(run: TracedRun, net: ModelGraph, layer: Layer) -> Fix:
     if (contexts := parameters.contexts(layer.weights[0])) != [mx.current_context()]:
         named = ", ".join(f"mx.{context}" for context in contexts)
         lines.append(f"standardize.initialize(None, [{named}])")
-    if len(graph.inputs) > 1 or len(batch.inputs) != 1:
-        lines.append("# Fit it on that input's training data, and apply it in your forward pass.")
-        return Fix("\n".join(lines))
     if len(shape) == 1:
-        is_mxnet = arrays.is_array(batch.inputs[0])
+        is_mxnet = all(map(arrays.is_array, batch.inputs))
         lines.append(f"batch = {'batch' if is_mxnet else 'np.asarray(batch)'}.reshape((-1, 1))")
     hybrid = "Hybrid" if isinstance(run.net, mx.gluon.HybridBlock) else ""
     lines.append(f"inner, net = net, mx.gluon.nn.{hybrid}Sequential()")

@@ -115,7 +115,7 @@ def test_an_output_layer_tied_to_a_unit_embedding():
     net = stack(table, nn.LayerNorm(), tied_dense(500, table, in_units=256, flatten=False))
     started(net, rules={"0.weight": mx.init.Normal(1)})
     tokens = np.random.randint(500, size=(16, 4))
-    assert "first loss will be about 2" in diagnose(net, tokens).problems[0].message
+    assert "The output is too large" in diagnose(net, tokens).problems[0].message
     assert "0.weight" in redrawn_by_the_fix(net, tokens)
 
 

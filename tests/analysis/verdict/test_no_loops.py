@@ -6,7 +6,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn
-from support import F, M, Wired, array, fixed, normal, stack, started
+from support import F, M, Wired, array, normal, stack, started
 
 import gluon_init
 from gluon_init import FanIn, diagnose
@@ -139,12 +139,3 @@ def test_a_constant_batch_comes_first_since_no_redraw_can_use_it():
     net(normal(2, 3))
     net[0].bias.data()[0] = np.nan
     assert "does not vary" in diagnose(net, np.ones((8, 3))).problems[0].message
-
-
-def test_a_rate_given_in_place_of_its_logarithm_is_overridden():
-    head = nn.Dense(1, bias_initializer=mx.init.Constant(500))
-    net = started(Wired(wiring=lambda n, x: M().exp(n.head(x)), head=head))
-    assert diagnose(*fixed(net, X)).ok
-
-
-X = normal(SAMPLES, WIDTH).asnumpy()

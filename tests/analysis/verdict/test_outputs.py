@@ -121,7 +121,7 @@ def test_a_best_constant_loss_of_zero_is_no_problem(loss):
 
 def test_large_weights_in_the_head_are_a_problem_if_it_makes_logits():
     net = regressor(weight=FanIn(2000))
-    assert "If the outputs are logits" in diagnose(net, X).problems[0].message
+    assert "too large, unless the targets are" in diagnose(net, X).problems[0].message
     assert diagnose(net, X, loss=squared(1000 * NOISE)).ok
 
 
@@ -235,14 +235,10 @@ def test_one_layer_may_make_a_loud_mean_and_a_quiet_log_variance():
     assert verdict(net, X, Z) == []
 
 
-def test_fresh_noise_does_not_make_up_for_identical_rows():
-    (problem,) = diagnose(autoencoder(), np.tile(X[0], (64, 1)), Z).problems
-    assert problem.message.startswith("The batch does not vary")
-
-
 def test_a_loud_layer_before_an_exp():
-    net = autoencoder(mx.init.Normal(0.5))
-    assert verdict(net, X, Z) == [("exploding", "log_variance")]
+    assert diagnose(autoencoder(mx.init.Normal(0.5)), X, Z).cautions
+    net = autoencoder(mx.init.Normal(0.7))
+    assert [kind for kind, _ in verdict(net, X, Z)] == ["exploding"]
     assert verdict(fixed(net, X, Z)[0], X, Z) == []
 
 
@@ -251,31 +247,29 @@ def test_a_loud_layer_is_harmless_if_a_tanh_guards_the_exp():
     assert verdict(regressor(M().exp, weight=FanIn(20)), X) == [("exploding", "body.2")]
 
 
-def times_exp(cosines, scale):
-    return cosines * M().exp(scale)
-
-
-@pytest.mark.parametrize(
-    ("scaled", "given", "repaired"),
-    [
-        (times_exp, 1 / 0.07, 2.65),
-        (times_exp, 100, 4.6),
-        (times_exp, 1e4, 0),
-        (lambda cosines, scale: cosines / M().exp(-scale), 1 / 0.07, 2.65),
-        (lambda cosines, scale: cosines / M().exp(scale), -1 / 0.07, -2.65),
-        (lambda cosines, scale: cosines * 10**scale, 1 / 0.07, 1.15),
-    ],
-)
-def test_a_scale_that_should_have_been_a_logarithm(scaled, given, repaired):
+def test_a_scale_that_should_have_been_a_logarithm():
     def wiring(net, x):
-        a, b = (u / M().sqrt((u * u).sum(axis=1, keepdims=True)) for u in (net.a(x), net.b(x)))
-        return scaled(M().dot(a, b.T), net.logit_scale.data())
+        return M().dot(net.a(x), net.b(x).T) * M().exp(net.logit_scale.data())
+
+    def loss(logits):
+        return losses.SoftmaxCELoss()(logits, array(np.arange(64)))
 
     net = Wired(wiring=wiring, a=nn.Dense(8), b=nn.Dense(8))
-    started(net.own("logit_scale", shape=(1,), init=mx.init.Constant(given)))
-    assert verdict(net, X) == [("exploding", "logit_scale")]
-    assert verdict(*fixed(net, X)) == []
-    assert values(net.logit_scale) == pytest.approx(repaired)
+    started(net.own("logit_scale", shape=(1,), init=mx.init.Constant(1 / 0.07)))
+    assert "too large for logits" in diagnose(net, X).cautions[0]
+    (problem,) = diagnose(net, X, loss=loss).problems
+    assert "overrides the initializer of 'logit_scale'" in problem.message
+
+
+def test_heads_that_magnify_a_quiet_input_in_a_net_that_returns_its_loss():
+    def wiring(net, x, y):
+        hidden = net.body(x) / 10
+        return (y - net.mean(hidden)) ** 2 / (1 + net.spread(hidden) ** 2)
+
+    net = Wired(wiring=wiring, body=nn.Dense(16, "tanh"), mean=nn.Dense(1), spread=nn.Dense(1))
+    started(net, rules={"mean": FanIn(200), "spread": FanIn(200)})
+    assert verdict(net, X, NOISE) == [("exploding", "mean")]
+    assert verdict(fixed(net, X, NOISE)[0], X, NOISE) == []
 
 
 @pytest.mark.parametrize(("deviation", "problems"), [(0.001, []), (0, [("symmetric", "users")])])

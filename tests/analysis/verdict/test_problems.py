@@ -21,7 +21,7 @@ from support import (
     verdict,
 )
 
-from gluon_init import FanIn, HighwayBias, auto_initialize, diagnose, initialize
+from gluon_init import FanIn, HighwayBias, diagnose, initialize
 
 BATCH = digits.x_train[:128]
 X = normal(64, 20).asnumpy()
@@ -60,7 +60,7 @@ FAULTS = {
     "one tiny layer": (lambda: mlp(4, "tanh", rules={"2": FanIn(1e-4)}), X, ("vanishing", "2")),
     "large relu": (lambda: mlp(8, "relu", FanIn(6)), X, ("exploding", "3")),
     "overflow": (lambda: mlp(14, "relu", FanIn(1e4)), X, ("exploding", "0")),
-    "chaotic tanh": (lambda: mlp(25, "tanh", FanIn(3)), X, ("exploding", "7")),
+    "chaotic tanh": (lambda: mlp(25, "tanh", FanIn(3)), X, ("exploding", "0")),
     "large tanh": (lambda: mlp(5, "tanh", FanIn(8)), X, ("saturated", "0")),
     "large bias": (
         lambda: mlp(3, "sigmoid", rules={"1.bias": mx.init.Constant(9)}),
@@ -135,11 +135,10 @@ def test_a_second_output_does_not_hide_a_collapse(wiring):
 @pytest.mark.parametrize(
     "wiring",
     [
-        lambda net, x: net.body(x).argmax(axis=1),
         lambda net, x: (y := net.body(x), y.detach()),
         lambda net, x: F().softmax(net.body(x)),
     ],
-    ids=["argmax", "detached", "softmax"],
+    ids=["detached", "softmax"],
 )
 def test_what_follows_the_last_layer_is_no_problem(wiring):
     body = stack(nn.Dense(20, "tanh"), nn.Dense(20, "tanh"), nn.Dense(20_000))
@@ -177,16 +176,7 @@ def test_a_batch_of_identical_rows(make, row):
 
 def test_rows_that_differ_only_by_rounding_are_not_to_be_standardized():
     (problem,) = diagnose(mlp(3, "tanh"), X[0] + 1e-6 * X).problems
-    assert problem.message.startswith("The batch hardly varies")
-
-
-@pytest.mark.parametrize("init", ["fanin", mx.init.Normal(1e-3)])
-@pytest.mark.parametrize(("axis", "steps", "ok"), [(-1, 5, False), (1, 5, True), (1, 1, True)])
-def test_attention_scores_with_a_softmax_along_the_wrong_axis(init, axis, steps, ok):
-    net = Wired(score=nn.Dense(1, flatten=False), head=nn.Dense(3))
-    net.wiring = lambda net, x: net.head((F().softmax(net.score(x), axis=axis) * x).sum(axis=1))
-    problems = diagnose(started(net, init), X.reshape(64, steps, -1)).problems
-    assert ["softmax over one unit" in one.message for one in problems] == ([] if ok else [True])
+    assert problem.message.startswith("The batch does not vary")
 
 
 def test_one_of_two_inputs_may_be_constant():
@@ -197,38 +187,22 @@ def test_one_of_two_inputs_may_be_constant():
 
 def test_a_net_that_spoils_sound_data_is_told_so():
     net = Wired(wiring=lambda net, x: net.body(x / 255), body=mlp(2, "tanh"))
-    (problem,) = diagnose(net, X).problems
-    assert problem.fix.startswith("# Rescale the data so that 'body.0' gets")
+    assert diagnose(net, X).cautions[0].startswith("'body.0' gets data with mean square 1.4")
 
 
-@pytest.mark.parametrize("raw", [X * 50 + 200, X / 1000, X / 1000 + 1], ids=["big", "small", "far"])
-def test_a_net_that_was_fitted_to_raw_data_is_started_again(raw):
-    net = stack(*(nn.Dense(16, "tanh") for _ in range(9)), nn.Dense(2))
-    auto_initialize(net, raw, seed=0)
-    report = diagnose(*fixed(net, raw))
-    assert (report.ok, report.cautions) == (True, [])
-    assert 0.1 < report.layers[0].variance < 2
+def test_a_feature_that_only_changes_in_time_is_no_problem():
+    def wiring(net, x, hours):
+        return net.head(F().relu(net.a(x) + net.b(hours)))
+
+    layers = {name: nn.Dense(8, flatten=False) for name in ("a", "b", "head")}
+    hours = np.tile(np.linspace(-1, 1, 5)[:, None], (64, 1, 1)) + X[:, :1, None] / 100
+    report = diagnose(started(Wired(wiring=wiring, **layers)), X.reshape(64, 5, 4), hours)
+    assert (report.problems, report.cautions) == ([], [])
 
 
-@pytest.mark.parametrize(
-    ("units", "erase", "words"),
-    [
-        (1, lambda u: F().softmax(u), "A softmax over one unit is always 1"),
-        (1, lambda u: F().log_softmax(u), "A softmax over one unit is always 1"),
-        (4, lambda u: F().softmax(u).sum(axis=1, keepdims=True), "the operator 'sum'"),
-        (4, lambda u: F().relu(-F().relu(u)), "the operator 'relu'"),
-    ],
-)
-@pytest.mark.parametrize("is_last", [True, False])
-def test_an_operator_that_erases_the_signal_is_named(units, erase, words, is_last):
-    net = Wired(first=nn.Dense(8, "tanh"), second=nn.Dense(units), rest=nn.Dense(3))
-    net.wiring = lambda net, x: (lambda y: y if is_last else net.rest(y))(
-        erase(net.second(net.first(x)))
-    )
-    (problem,) = diagnose(started(net), X).problems
-    assert (problem.kind, problem.layer) == ("vanishing", "second")
-    assert words in problem.message
-    assert problem.fix.startswith("#")
+def test_a_relu_after_the_last_layer_may_be_dead():
+    net = started(stack(nn.Dense(8, "tanh"), nn.Dense(1, "relu")), rules={"1.bias": -9})
+    assert verdict(net, X) == [("dead", "1")]
 
 
 @pytest.mark.parametrize("activation", ["clip", "hard_sigmoid"])

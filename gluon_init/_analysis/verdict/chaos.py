@@ -1,0 +1,52 @@
+"""A net that scrambles its input, by the nonlinearity coefficient of Philipp and Carbonell."""
+
+from __future__ import annotations
+
+import math
+
+from ..measurements import Measured
+from .evidence import TOO_DEEP, Evidence, Fault, first, saturation
+
+# How many times more the output may respond to noise than to an equally large change of the input.
+_PLAIN = 200  # a plain BatchNorm stack stops training at about this
+_OVER_SPACE = 500  # a convolution's gradient is a mean over positions; MobileNet reaches 270
+_WITH_SKIPS = 1e5  # skips carry an orderly signal; a sound ResNet-152 reaches 3e3
+_OVER_TIME = 6  # the same weights act at each step; ordinary ones give under 2
+_IF_SATURATED = 5  # only the few units that are not flat can learn
+# A norm over fewer values magnifies noise by itself, which is the batch's fault and not the net's.
+_VALUES_FOR_A_NORM = 16
+
+
+def chaotic(evidence: Evidence) -> Fault | None:
+    net, stats = evidence.net, evidence.stats
+    sizes = {value: math.prod(net.flow.shapes[value]) for value in net.outputs}
+    signal = sum(stats[value].signal * size for value, size in sizes.items())
+    recurrent = [measured for measured in evidence.layers if measured.steps]
+    # Time steps that are forgotten would pass for chaos in the layers before them.
+    since = recurrent[-1].value if recurrent else -1
+    at = first(evidence.trunk, lambda m: m.value > since and m.squares * stats[m.value].signal)
+    if not signal or any(_has_noisy_norm(evidence, measured) for measured in evidence.layers):
+        return None
+    factor = math.sqrt(at.squares * stats[at.value].signal / signal) if at else 1
+    limit = _limit(evidence)
+    if recurrent and factor <= limit:
+        response = max(sum(step.signal * step.squares for step in m.steps) for m in recurrent)
+        at, factor, limit = recurrent[0], math.sqrt(response / signal) / max(factor, 1), _OVER_TIME
+    effect = f" The net amplifies tiny noise {factor:.3g} times as much as real differences."
+    if factor > _IF_SATURATED and (saturated := saturation(evidence.trunk, effect)):
+        return saturated
+    if not at or factor <= limit:
+        return None
+    figure = f"The gradient grows too much on its way back to '{at.name}'.{effect} {TOO_DEEP}"
+    return Fault("exploding", at, figure)
+
+
+def _limit(evidence: Evidence) -> float:
+    if 2 * len(evidence.trunk) < len(evidence.layers):
+        return _WITH_SKIPS
+    return _OVER_SPACE if any("convolution" in m.layer.kind for m in evidence.trunk) else _PLAIN
+
+
+def _has_noisy_norm(evidence: Evidence, measured: Measured) -> bool:
+    shape, layer = evidence.net.flow.shapes[measured.value], measured.layer
+    return bool(layer.norm) and math.prod(shape) / shape[layer.unit_axis] < _VALUES_FOR_A_NORM
