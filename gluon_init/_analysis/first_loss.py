@@ -10,7 +10,7 @@ import mxnet as mx
 from .._graph.model import ModelGraph
 from .._graph.nodes import Value
 from .._trace.run import TracedRun
-from .constant_prediction import Constant, best_constant
+from .constant_prediction import Constant, best_constant, last_layers
 from .loss import Loss
 from .measurements import Measured, units_of
 from .passes import Replay
@@ -22,6 +22,7 @@ class Losses(NamedTuple):
     is_finite: bool  # and so is its gradient at the outputs
     read: list[Value]  # the graph's outputs that get a gradient from it
     gradients: dict[Value, float]  # the norm at each layer, as a multiple of that at the outputs
+    at_mean: float  # the loss if the last layers give every sample their mean
     constant: Constant
 
 
@@ -44,4 +45,13 @@ def measure_loss(run: TracedRun, net: ModelGraph, loss: Loss, layers: list[Measu
             norms[value] = math.sqrt(sum_of_squares(table) / (size or 1))
         return first, math.isfinite(first + size), [value for value, _ in read], norms
 
-    return Losses(*run.interpreting(net, job), best_constant(run, net, loss))
+    def at_mean() -> float:
+        replay, axes = Replay(net), {one.pre_activation: one.unit_axis for one in last_layers(net)}
+        for value, _ in replay.forward(axes):
+            array = replay.arrays[value]
+            means = mx.nd.mean(array, axes[value], keepdims=True, exclude=True)
+            replay.arrays[value] = mx.nd.broadcast_like(means, array)
+        return loss([replay.arrays[value] for value in outputs])[0]
+
+    found = run.interpreting(net, job)
+    return Losses(*found, run.interpreting(net, at_mean), best_constant(run, net, loss))

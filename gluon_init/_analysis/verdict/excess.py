@@ -40,15 +40,16 @@ def too_large(evidence: Evidence) -> Fault | None:
         if at.size > (_EXCESSIVE if evidence.net.has_stored_statistics else _HOPELESS):
             return _explosion(evidence, effect)
     # What is done to a sound result at the very end, as in out * 77 + 152, is done on purpose.
-    spread = max(evidence.stats[value].signal for value in evidence.net.outputs) ** 0.5
-    if spread > _HOPELESS and any(m.size > _LOUDEST_USUAL for m in evidence.last):
-        return _explosion(evidence, f" The outputs differ by about {spread:.3g}.")
+    if _spread(evidence) > _HOPELESS and any(m.size > _LOUDEST_USUAL for m in evidence.last):
+        return _explosion(evidence, f" The outputs differ by about {_spread(evidence):.3g}.")
     return None
 
 
 def _by_loss(evidence: Evidence, losses: Losses) -> Fault | None:
     limit = losses.constant.loss + _EXCESSIVE_RATIO * losses.constant.scale
-    if losses.first <= limit:
+    # Last layers of the usual size, round the right mean, are all that a start can give.
+    is_usual = all(m.size <= _LOUDEST_USUAL for m in evidence.last) and _spread(evidence) < _HOPELESS
+    if losses.first <= limit or (is_usual and losses.at_mean <= limit):
         return None
     effect = (
         f" The first loss is {losses.first:.3g}, where the best constant prediction gets "
@@ -80,6 +81,10 @@ def _explosion(evidence: Evidence, effect: str) -> Fault:
     return Fault("exploding", at, f"{figure}{later}.{effect}")
 
 
+def _spread(evidence: Evidence) -> float:
+    return math.sqrt(max(evidence.stats[value].signal for value in evidence.net.outputs))
+
+
 def _output_size(evidence: Evidence) -> float:
     return math.sqrt(max(evidence.stats[value].mean_square for value in evidence.net.outputs))
 
@@ -87,12 +92,12 @@ def _output_size(evidence: Evidence) -> float:
 def large_output(evidence: Evidence) -> list[str]:
     """A caution."""
     if losses := evidence.losses:
-        constant = losses.constant.loss
-        text = (
-            "The first loss is far above that of the best constant prediction. Training spends its "
-            "first steps on that gap, which gluon_init.auto_initialize closes if it is given loss=."
-        )
-        return [text] * (losses.first - constant > _NOTABLE_RATIO * abs(constant) > 0)
+        limit = losses.constant.loss + _NOTABLE_RATIO * losses.constant.scale
+        cure = "which gluon_init.auto_initialize closes if it is given loss="
+        if losses.at_mean <= limit:
+            cure = "because the outputs vary more than the targets do"
+        text = "The first loss is far above that of the best constant prediction. Training spends "
+        return [f"{text}its first steps on that gap, {cure}."] * (losses.first > limit)
     size = _output_size(evidence)
     text = (
         f"The outputs have a typical size of {size:.3g}. That suits targets of the same size, but "
