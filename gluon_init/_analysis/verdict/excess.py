@@ -48,7 +48,9 @@ def too_large(evidence: Evidence) -> Fault | None:
 def _by_loss(evidence: Evidence, losses: Losses) -> Fault | None:
     limit = losses.constant.loss + _EXCESSIVE_RATIO * losses.constant.scale
     # Last layers of the usual size, round the right mean, are all that a start can give.
-    is_usual = all(m.size <= _LOUDEST_USUAL for m in evidence.last) and _spread(evidence) < _HOPELESS
+    is_usual = (
+        all(m.size <= _LOUDEST_USUAL for m in evidence.last) and _spread(evidence) < _HOPELESS
+    )
     if losses.first <= limit or (is_usual and losses.at_mean <= limit):
         return None
     effect = (

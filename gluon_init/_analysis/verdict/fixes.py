@@ -80,7 +80,7 @@ def _part_at_fault(evidence: Evidence, fault: Fault) -> set[Parameter]:
 
 
 def _harmful(evidence: Evidence, fault: Fault, own: set[Parameter]) -> list[Parameter]:
-    """Those whose own initializers may be the cause. A gate, a prior and a quiet branch are not."""
+    """Those whose own initializers may be the cause. A prior and a branch of zeros are not."""
     net, trunk = evidence.net, [measured.layer for measured in evidence.trunk]
     early = net.flow.ancestors(*(layer.input for layer in net.layers))
     hidden = {p for leaf, (p, _) in net.flow.graph.parameters.items() if leaf in early}
@@ -98,7 +98,9 @@ def _harmful(evidence: Evidence, fault: Fault, own: set[Parameter]) -> list[Para
                 fault.blamed and evidence.losses
             )  # only the user's loss can find fault with a prior
         usual = 0 if net.roles[parameter] == "weight" else _LARGEST_OWN_VALUE
-        return parameter in on_the_way or (size > usual and parameter not in gates)
+        if parameter in gates:
+            return fault.kind == "vanishing"
+        return parameter in on_the_way or size > usual
 
     return [
         p for p in evidence.run.names if p in own and not parameters.is_frozen(p) and is_harmful(p)
