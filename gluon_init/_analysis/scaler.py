@@ -48,7 +48,7 @@ class Scaler:
                 self._run.interpreting(self.net, partial(self._visit_all, visit, label))
             if self._is_settled:
                 return
-            earlier, (self.net, _) = self.net, self._run.run_again(self.net)
+            earlier, self.net = self.net, self._run.run_again(self.net)
             if self.net is earlier:
                 return
 
@@ -104,7 +104,7 @@ class Scaler:
         self._run.adjuster.apply(adjustments)
         accumulate(self.totals, adjustments)
         for parameter in adjustments:
-            self._interpreter.change(parameter, lambda array: array)
+            self._interpreter.refresh(parameter)
         self._interpreter.run(layer.operation, self._inputs[layer])
         for op in layer.operations[1:]:
             self._interpreter.run(op)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections import defaultdict
-from typing import Collection, Iterator, Mapping
+from typing import Collection, Iterator
 
 import numpy as np
 
@@ -19,7 +18,6 @@ class Flow:
         self.parameter_shapes = {p: graph.shapes[v] for v, (p, _) in graph.parameters.items()}
         self.producer = {value: op for op in graph.operations for value in op.outputs}
         self.data = set(graph.inputs)  # the values that depend on the batch
-        self.silent_joins: Collection[Operation] = ()  # sums that only add 0
         self._consumers: dict[Value, list[Operation]] = defaultdict(list)
         self._data_inputs: dict[Operation, list[Value]] = {}
         self._origins: dict[Value, tuple[Parameter, ...]] = {
@@ -34,23 +32,6 @@ class Flow:
             else:
                 origins = (found for value in op.operands for found in self.origins(value))
                 self._origins.update(dict.fromkeys(op.outputs, tuple(dict.fromkeys(origins))))
-
-    def without(self, zeros: Mapping[Operation, Value]) -> Flow:
-        """This flow as the signal sees it, where each of these sums adds a branch that is 0."""
-        flow = copy.copy(self)
-        flow.silent_joins = zeros.keys()
-        flow._data_inputs, flow._consumers = dict(self._data_inputs), dict(self._consumers)
-        inside: set[Operation] = set()
-        for join, zero in zeros.items():
-            flow._data_inputs[join] = [v for v in flow._data_inputs[join] if v != zero]
-            inside.add(self.producer[zero])
-        for op in reversed(self.graph.operations):
-            readers = [reader for value in op.outputs for reader in self.consumers(value)]
-            if readers and inside.issuperset(readers):
-                inside.add(op)
-        for value, readers in self._consumers.items():
-            flow._consumers[value] = [op for op in readers if op not in inside] or readers
-        return flow
 
     def consumers(self, value: Value) -> list[Operation]:
         return self._consumers.get(value, [])
@@ -98,7 +79,7 @@ class Flow:
     def behind(self, value: Value, kinds: Kind) -> Iterator[Value]:
         """A value, and those that lead to it through operators of these kinds."""
         yield value
-        while (op := self.producer.get(value)) and (op.kind in kinds or op in self.silent_joins):
+        while (op := self.producer.get(value)) and op.kind in kinds:
             sources = self.data_inputs(op) or op.operands[:1]
             if len(sources) != 1:
                 return
@@ -113,7 +94,7 @@ class Flow:
     def ahead(self, value: Value, kinds: Kind) -> list[Operation]:
         """The operators of these kinds that a value goes through, as long as it has one way on."""
         path = []
-        while (op := self.only_consumer(value)) and (op.kind in kinds or op in self.silent_joins):
+        while (op := self.only_consumer(value)) and op.kind in kinds:
             if len(self.data_inputs(op)) > 1 or len(op.outputs) > 1:
                 break
             path.append(op)

@@ -49,8 +49,7 @@ def _past_sum(
 ) -> tuple[Value, Value | None]:
     """Where two layers make one pre-activation, as in a cell: their sum, and the other."""
     op = flow.only_consumer(value)
-    is_sum = op and op.kind is Kind.ADD and op not in flow.silent_joins
-    if op and is_sum and len(op.inputs) == 2 and op.inputs[0] != op.inputs[1]:
+    if op and op.kind is Kind.ADD and len(op.inputs) == 2 and op.inputs[0] != op.inputs[1]:
         other = op.inputs[op.inputs[0] == value]
         for source in flow.behind(other, Kind.SPLIT | Kind.AFFINE):
             if source in pre_activations:

@@ -16,7 +16,6 @@ from .layers import Layer, find_layers
 from .nodes import Graph, Operation, Value
 from .operators import Kind, Role
 from .weight_axes import is_vector
-from .zeros import IsZero, Zeros
 
 _MOVES = Kind.MOVING | Kind.DROPOUT
 _PREPROCESSING = (
@@ -27,11 +26,9 @@ _PREPROCESSING = (
 @dataclass(frozen=True, eq=False)
 class ModelGraph:
     flow: Flow
-    signal_flow: Flow  # the same, but it sees through the sums that add a branch of zeros
     layers: tuple[Layer, ...]  # each call, in execution order; embeddings too
     layer_at: Mapping[Value, Layer]  # those that transform the batch, by their pre-activations
     branches: tuple[Branch, ...]
-    bypassed: frozenset[Layer]  # the layers of all branches
     heads: tuple[Layer, ...]  # the layers that make the outputs
     outputs: tuple[Value, ...]  # without any reshaping, cast or loss at the end
     reached: frozenset[Value]  # the values that get a gradient from the outputs
@@ -39,27 +36,19 @@ class ModelGraph:
     raw: frozenset[Value]  # the batch, and what is made of it before any layer or norm
     depth: int  # the layers on the longest path
     roles: Mapping[Parameter, Role]  # what each parameter that was understood does
-    # The two factors of each product of parameters that is added to a weight, as in W + B·A.
-    added_products: tuple[tuple[Parameter, Parameter], ...]
     attentions: tuple[Value, ...]  # the results of each softmax that weighs other values
     has_stored_statistics: bool  # a BatchNorm uses its running statistics, and not the batch's
     samples: Mapping[Value, Span]
     unknown_operators: tuple[str, ...]
 
 
-def describe(graph: Graph, is_zero: IsZero = lambda _: False) -> ModelGraph:
-    """``is_zero`` tells which parameters hold nothing but 0."""
+def describe(graph: Graph) -> ModelGraph:
     flow = Flow(with_casts_hidden(graph))
     if flow.data.isdisjoint(graph.outputs):
         flow = Flow(with_casts_hidden(replace(graph, inputs=_with_unrecorded_inputs(graph))))
-    return _described(flow, is_zero)
-
-
-def _described(flow: Flow, is_zero: IsZero) -> ModelGraph:
     graph = flow.graph
     bare = {layer.pre_activation: layer for layer in find_layers(flow)}
-    signal_flow = flow.without(Zeros(flow, bare, is_zero).silent_joins())
-    followed = [with_followers(signal_flow, layer, bare) for layer in bare.values()]
+    followed = [with_followers(flow, layer, bare) for layer in bare.values()]
     layers = with_states_marked(flow, followed)
     layer_at = {
         layer.pre_activation: layer
@@ -75,19 +64,16 @@ def _described(flow: Flow, is_zero: IsZero) -> ModelGraph:
     unknown = (op.name for op in graph.operations if op.kind is Kind.UNKNOWN)
     return ModelGraph(
         flow,
-        signal_flow,
         tuple(layers),
         layer_at,
         branches,
-        bypassed,
-        tuple(layer for layer in _heads(signal_flow, layer_at, outputs) if layer not in bypassed),
+        tuple(layer for layer in _heads(flow, layer_at, outputs) if layer not in bypassed),
         outputs,
         wanted & _differentiable(flow),
         _leading_to(flow, outputs, _has_slope) - wanted,
         _raw(flow, layers, depths),
         max((depths.get(value, 0) for value in outputs), default=0),
         dict(reversed(list(_roles(flow, layers)))),
-        tuple(_added_products(flow)),
         tuple(_attentions(flow)),
         any(map(_uses_stored_statistics, graph.operations)),
         locate_samples(flow),
@@ -185,16 +171,6 @@ def _attentions(flow: Flow) -> Iterator[Value]:
 def _uses_stored_statistics(op: Operation) -> bool:
     has_statistics = op.kind is Kind.NORM and bool(op.inputs_as("statistic"))
     return has_statistics and (not op.training or bool(op.setting("use_global_stats")))
-
-
-def _added_products(flow: Flow) -> Iterator[tuple[Parameter, Parameter]]:
-    for op in flow.graph.operations:
-        if not flow.data_inputs(op) and op.kind in Kind.SUM:
-            for term in op.inputs:
-                start = flow.source(term, Kind.TRANSPARENT)
-                if flow.is_made_by(start, Kind.PRODUCT) and len(flow.origins(start)) == 2:
-                    left, right = flow.origins(start)
-                    yield left, right
 
 
 def _roles(flow: Flow, layers: list[Layer]) -> Iterator[tuple[Parameter, Role]]:

@@ -35,11 +35,15 @@ class Interpreter:
             for value in op.inputs:
                 self._consumers[value].append(op)
         self._leaves: dict[Parameter, list[Value]] = defaultdict(list)
-        for value, (parameter, index) in graph.parameters.items():
-            array = arrays.classic(stand_ins.shared(parameter)[index])
-            is_written = any(_may_write(op, value) for op in self._consumers[value])
-            self._arrays[value] = array.copy() if is_written else array
+        for value, (parameter, _) in graph.parameters.items():
             self._leaves[parameter].append(value)
+            self._read(value)
+
+    def _read(self, leaf: Value) -> None:
+        parameter, index = self._graph.parameters[leaf]
+        array = arrays.classic(stand_ins.shared(parameter)[index])
+        is_written = any(_may_write(op, leaf) for op in self._consumers[leaf])
+        self._arrays[leaf] = array.copy() if is_written else array
 
     def __getitem__(self, value: Value) -> Tensor:
         return self._arrays[value]
@@ -77,12 +81,12 @@ class Interpreter:
         outputs = _recorded(op, inputs) if mx.autograd.is_recording() else op.run(inputs)
         self._arrays.update(zip(op.outputs, outputs))
 
-    def change(self, parameter: Parameter, change: Callable[[Tensor], Tensor]) -> None:
-        """From now on, use other values for a parameter and for the weights that it is part of."""
+    def refresh(self, parameter: Parameter) -> None:
+        """From now on, use a parameter's new values, also in the weights that it is part of."""
         stale = {}
         pending = list(self._leaves[parameter])
         for value in pending:
-            self._arrays[value] = change(self._arrays[value])
+            self._read(value)
         while pending:
             for op in self._consumers[pending.pop()]:
                 first = op.outputs[0]

@@ -21,6 +21,7 @@ from . import sandbox
 from .batch import Batch
 from .result import arrays_in
 from .tracer import TensorRecord, Tracer, enter_block
+from .usage import Usage
 
 # MXNet refuses to write in place to an array that it has recorded. Where a net does so with
 # arrays that training leaves unrecorded, we record less: (through pauses, inputs and frozen too).
@@ -40,7 +41,6 @@ class StaleTraceError(ValueError):
 class Trace(NamedTuple):
     graph: Graph
     blank_shapes: dict[Parameter, Shape]  # in the order in which they were found
-    arrays: list[Tensor]  # as the net computed them, by value
 
 
 class Recorder:
@@ -50,11 +50,11 @@ class Recorder:
         blocks: Collection[Block],
         parameters: Collection[Parameter],
         training: bool,
-        on_parameter: Callable[[Parameter], None],
+        usage: Usage,
         on_result: Callable[[object], None],
     ) -> None:
         self._net, self._blocks, self._parameters = net, blocks, parameters
-        self._training, self._on_parameter, self._on_result = training, on_parameter, on_result
+        self._training, self._usage, self._on_result = training, usage, on_result
         self._attempts = list(_ATTEMPTS)
         # Most of MXNet 2's operators take a way on which a write cannot be foreseen.
         self._copies = GLUON_2
@@ -106,7 +106,7 @@ class Recorder:
         fresh = batch.fresh()
         inputs = standing.adopt(arrays.flatten(fresh))
         stand_ins.mark(inputs if everything else [])
-        tracer = Tracer(standing, through_pauses, self._training, self._on_parameter)
+        tracer = Tracer(standing, through_pauses, self._training, self._usage.note)
         result = tracer.trace(partial(batch.call, self._net, fresh))
         outputs = arrays_in(result)
         if not outputs:
@@ -121,10 +121,10 @@ class Recorder:
             for parameter in self._parameters
             for index, array in enumerate(stand_ins.arrays_of(parameter))
         }
-        reader = _GraphReader(tracer, held)
-        graph = reader.read(inputs, outputs)
+        graph = _GraphReader(tracer, held).read(inputs, outputs)
+        self._usage.note_growth()
         self._on_result(result)
-        return Trace(graph, standing.shapes, reader.arrays)
+        return Trace(graph, standing.shapes)
 
 
 def is_same_program(first: Graph, second: Graph) -> bool:
@@ -160,7 +160,7 @@ class _GraphReader:
     def __init__(self, tracer: Tracer, held: dict[int, tuple[Parameter, int]]) -> None:
         self._tracer, self._held = tracer, held
         self._values: dict[Entry, Value] = {}
-        self.arrays: list[Tensor] = []  # by value
+        self._arrays: list[Tensor] = []  # by value
         self._parameters: dict[Value, tuple[Parameter, int]] = {}
         self._given: dict[Value, Tensor] = {}
 
@@ -180,7 +180,7 @@ class _GraphReader:
         operations = [
             op
             for i in ran
-            for op in _one_by_one(self._operation(i, nodes[i], made[i]), self.arrays)
+            for op in _one_by_one(self._operation(i, nodes[i], made[i]), self._arrays)
         ]
 
         def value_of(array: Tensor) -> Value:
@@ -192,8 +192,8 @@ class _GraphReader:
         return Graph(
             tuple(operations),
             *ends,
-            {value: array.shape for value, array in enumerate(self.arrays)},
-            {value: np.dtype(array.dtype) for value, array in enumerate(self.arrays)},
+            {value: array.shape for value, array in enumerate(self._arrays)},
+            {value: np.dtype(array.dtype) for value, array in enumerate(self._arrays)},
             self._parameters,
             self._given,
             any(isinstance(tensor.array, mx.np.ndarray) for tensor in tensors.values()),
@@ -209,8 +209,8 @@ class _GraphReader:
             self._given.pop(self._values[entry], None)
 
     def _add(self, entry: Entry, array: Tensor) -> Value:
-        value = self._values[entry] = len(self.arrays)
-        self.arrays.append(array)
+        value = self._values[entry] = len(self._arrays)
+        self._arrays.append(array)
         return value
 
     def _operation(self, index: int, node: Node, seen: dict[int, TensorRecord]) -> Operation:
@@ -220,7 +220,7 @@ class _GraphReader:
         results = [seen[output].array for output in sorted(seen)]
         if not results:
             # ``x[i]`` records a slice and a reshape, and Python never sees the array between.
-            results = invoke(name, settings, [self.arrays[value] for value in inputs])
+            results = invoke(name, settings, [self._arrays[value] for value in inputs])
         outputs = tuple(self._add((index, i), array) for i, array in enumerate(results))
         if name in ("_CustomFunction", "_CachedOp"):
             call = self._tracer.calls.get(id(results[0]))
@@ -235,7 +235,7 @@ class _GraphReader:
             # One mode holds for a whole backward pass, and fresh norms need that of training.
             return replace(op, settings={**settings, "use_global_stats": "True"})
         if op.kind in _MAY_SIZE_BY_VALUES:
-            shapes = [self.arrays[value].shape for value in (*inputs, *outputs)]
+            shapes = [self._arrays[value].shape for value in (*inputs, *outputs)]
             return replace(op, call=partial(_with_shapes_checked, op, shapes))
         return op
 

@@ -6,7 +6,7 @@ import gc
 import os
 import re
 from functools import partial
-from typing import Callable, Collection, Iterable, Mapping, TypeVar
+from typing import Callable, Iterable, Mapping, TypeVar
 
 import mxnet as mx
 import numpy as np
@@ -15,24 +15,21 @@ from .. import _checks, _undo
 from .._graph.layers import Layer
 from .._graph.model import ModelGraph, describe
 from .._graph.nodes import Graph
-from .._mx import GLUON_2, layers, modes, parameters, structure, trainers
+from .._mx import layers, modes, parameters, structure, trainers
 from .._mx.adjustments import Adjuster
-from .._mx.protocols import Block, Context, Parameter, Shape, Tensor
+from .._mx.protocols import Block, Context, Parameter, Shape
 from .._mx.statistic import Statistic
 from .._warnings import warn
 from . import sandbox, tracer, unregistered
 from .batch import Batch
 from .recorder import Recorder, Trace, is_same_program
 from .result import arrays_in, rebuilt
+from .usage import Usage, WithoutValues
 
 T = TypeVar("T")
 
 _WEIGHT_SUFFIX = re.compile(r"[._]?((l0)?[._]?[ih]2h)?[._]?(weight)?$")  # as in "_l0_h2h_weight"
 _IN_USE: dict[object, TracedRun] = {}  # by block and by parameter
-
-
-class _WithoutValues(BaseException):
-    """The pass has met such a parameter outside the net. Its ``except Exception`` lets this by."""
 
 
 class TracedRun:
@@ -60,15 +57,13 @@ class TracedRun:
                 self._numpy_modes.setdefault(parameter, modes.uses_numpy(lineage))
                 self._names_in_block.setdefault((place.block, parameter), name)
         self._inputs, self._keywords = inputs, keywords
+        self._usage = Usage(net, self.block_names, self.names)
         self._recorder = Recorder(
-            net, self.block_names, self.names, self.training, self._note_use, self._keep_result
+            net, self.block_names, self.names, self.training, self._usage, self._keep_result
         )
         self._graph: Graph | None = None  # of the last pass
         # The parameters that ran in the last pass, although ``collect_params`` misses them.
         self.unregistered: list[unregistered.Unregistered] = []
-        self._collected = structure.collected(net)
-        self._used: dict[Parameter, None] = {}  # in the last pass, in order
-        self._grown: set[Parameter] = set()  # the net gave them to itself, during a pass
         self.adjuster = Adjuster()  # an error undoes its changes
         self.numpy_mode = modes.uses_numpy([type(net)])
         for parameter in self.names:
@@ -80,11 +75,10 @@ class TracedRun:
         free = [p for p in self.names if not parameters.is_fixed(p)] or [*self.names]
         # A norm's vectors stay float32 in a float16 net.
         matrices = [p for p in free if len(parameters.shape_of(p) or ()) != 1]
-        dtype = (matrices or free)[0].dtype if free else "float32"
+        first = next(iter(matrices or free), None)
+        dtype = first.dtype if first else "float32"
+        ctx = ctx or (parameters.contexts(first)[0] if first else mx.current_context())
         has_ids = any(map(layers.is_embedding, self.block_names))
-        ctx = ctx or (
-            parameters.contexts((matrices or free)[0])[0] if free else mx.current_context()
-        )
         return Batch(self._inputs, self._keywords, ctx, dtype, "float32" if has_ids else dtype)
 
     def exclusively(self, job: Callable[[], T], *undo: Callable[[], None]) -> T:
@@ -101,15 +95,8 @@ class TracedRun:
                     "call has returned, or pass a copy of the net."
                 )
             holders = [*self.names, *trainers.state_holders([*self.names])]
-            restore = _undo.in_turn(
-                [
-                    sandbox.drop_pending_errors,
-                    self.adjuster.undo,
-                    *undo,
-                    _undo.snapshot(holders),
-                    modes.snapshot(),
-                ]
-            )
+            steps = [sandbox.drop_pending_errors, self.adjuster.undo, *undo]
+            restore = _undo.in_turn([*steps, _undo.snapshot(holders), modes.snapshot()])
             return _undo.undone_on_error(job, restore)
 
         def release() -> None:
@@ -128,40 +115,36 @@ class TracedRun:
         def described() -> T:
             for parameter, name in self.names.items():
                 if not parameters.has_contexts(parameter):
-                    if missed := self._missed([parameter]):
+                    if missed := self._usage.missed([parameter]):
                         raise unregistered.error(missed)
                     raise ValueError(
                         f"net is not initialized: '{name}' has no values. Call "
                         "gluon_init.initialize(net) or net.initialize() first."
                     )
-            graph, blank = self._finished_trace()[:2]
-            return job(self._describe(graph, blank))
+            return job(self._describe(self._finished_trace()))
 
         return self.exclusively(described)
 
-    def run_again(self, model: ModelGraph) -> tuple[ModelGraph, list[Tensor]]:
-        """Call the net on its present values. Returns a model of that, and the arrays by value.
+    def run_again(self, model: ModelGraph) -> ModelGraph:
+        """Call the net on its present values. Returns a model of that.
 
         The model is the given one, of the last pass, if the net has done just the same again.
         """
-        earlier, trace = self._graph, self._finished_trace()
-        if earlier is None or not is_same_program(earlier, trace.graph):
-            model = self._describe(trace.graph, trace.blank_shapes)
-        return model, trace.arrays
+        earlier, graph = self._graph, self._finished_trace()
+        return model if earlier and is_same_program(earlier, graph) else self._describe(graph)
 
-    def _finished_trace(self) -> Trace:
+    def _finished_trace(self) -> Graph:
         self.finish([p for p in self.names if parameters.has_values(p)])
         while True:
             deferred = filter(parameters.is_deferred, self.names)
-            trace = self._trace({p: parameters.contexts(p) for p in deferred}, self.batch())
+            graph, shapes = self._trace({p: parameters.contexts(p) for p in deferred}, self.batch())
             # A bias that waits for its weight's shape comes after the weight.
-            found = sorted(trace.blank_shapes, key=lambda p: bool(parameters.known_shape(p)))
-            used = {parameter for parameter, _ in trace.graph.parameters.values()}
+            found = sorted(shapes, key=lambda p: bool(parameters.known_shape(p)))
+            used = {parameter for parameter, _ in graph.parameters.values()}
             if used.isdisjoint(found):
-                return trace
+                return graph
             for parameter in found:
-                parameter.shape = trace.blank_shapes[parameter]
-            del trace  # and with it the arrays of the pass
+                parameter.shape = shapes[parameter]
             self.finish([parameter for parameter in found if parameter in used])
 
     def finish(self, deferred: Iterable[Parameter]) -> None:
@@ -173,27 +156,28 @@ class TracedRun:
         self, blank: Mapping[Parameter, list[Context]], batch: Batch
     ) -> tuple[ModelGraph, dict[Parameter, Shape]]:
         """Also returns the shapes of the blank parameters, which run with placeholder values."""
-        graph, shapes = self._trace(blank, batch)[:2]
+        graph, shapes = self._trace(blank, batch)
         self.require_registered()
-        return self._describe(graph, blank), shapes
+        return self._describe(graph), shapes
 
     def _trace(self, blank: Mapping[Parameter, list[Context]], batch: Batch) -> Trace:
         if self._graph is not None:
             gc.collect(0)  # a cycle may hold the arrays of the last pass
-        self._used.clear()
+        usage = self._usage
+        usage.used.clear()
         try:
             trace = modes.run_as(self.numpy_mode, partial(self._recorder.record, batch, blank))
-        except _WithoutValues as missed:
-            raise unregistered.error(self._missed(missed.args)) from None
+        except WithoutValues:
+            raise unregistered.error(usage.missed(reversed(usage.used))) from None
         except RuntimeError as error:
             if "was not initialized on" in str(error):
-                self._require_same_contexts(has_failed=True)
+                usage.require_same_contexts(has_failed=True)
             raise
-        self._require_same_contexts(has_failed=False)
-        self.unregistered = self._missed(self._used)
+        usage.require_same_contexts(has_failed=False)
+        self.unregistered = usage.missed(usage.used)
         if not all(parameters.has_values(one.parameter) for one in self.unregistered):
             self.require_registered()
-        if self._grown and self._graph is None:
+        if usage.grown and self._graph is None:
             warn(
                 "net makes a new layer during its forward pass. That layer was left out, and the "
                 "net is without it again. Call the net once yourself first, so that it is whole."
@@ -201,62 +185,19 @@ class TracedRun:
         self._graph = trace.graph
         return trace
 
-    def _note_use(self, parameter: Parameter) -> None:
-        is_foreign = parameter not in self.names and parameter not in self._grown
-        if is_foreign and not parameters.has_values(parameter):
-            self._note_growth([parameter])
-            if parameter not in self._grown:
-                raise _WithoutValues(parameter)
-        self._used[parameter] = None
-
-    def _note_growth(self, used: Iterable[Parameter]) -> None:
-        if foreign := set(used) - self.names.keys():
-            self._grown |= foreign & structure.collected(self.net)
-
-    def _require_same_contexts(self, has_failed: bool) -> None:
-        """A net may be spread over devices, but not be copied to several in part."""
-        first_on: dict[tuple[str, ...], Parameter] = {}
-        for parameter in self._used:
-            if parameters.has_contexts(parameter) and (
-                has_failed or not parameters.is_fixed(parameter)
-            ):
-                first_on.setdefault(
-                    tuple(sorted(map(str, parameters.contexts(parameter)))), parameter
-                )
-        if len(first_on) > 1 and (has_failed or max(map(len, first_on)) > 1):
-            (home, first), (place, other), *_ = first_on.items()
-            raise ValueError(
-                f"'{self.names.get(other, other.name)}' is on {', '.join(place)}, but "
-                f"'{self.names.get(first, first.name)}' is on {', '.join(home)}. Put the whole net "
-                f"on the same contexts: net.{'' if GLUON_2 else 'collect_params().'}reset_ctx"
-                f"([{', '.join(f'mx.{one}' for one in home)}])."
-            )
-
-    def _missed(self, used: Iterable[Parameter]) -> list[unregistered.Unregistered]:
-        missed = [
-            parameter
-            for parameter in used
-            if parameter not in self._collected and parameter not in self._grown
-        ]
-        return unregistered.locate(missed, self.block_names) if missed else []
-
     def require_registered(self) -> None:
         """Refuse a net that has run a parameter which should learn, but which Gluon misses."""
         if found := [one for one in self.unregistered if not one.is_harmless]:
             raise unregistered.error(found)
 
-    def _describe(self, graph: Graph, blank: Collection[Parameter]) -> ModelGraph:
-        def is_zero(parameter: Parameter) -> bool:
-            return parameter not in blank and not parameters.values(parameter).any()
-
-        model = sandbox.run(partial(describe, graph, is_zero))
+    def _describe(self, graph: Graph) -> ModelGraph:
+        model = sandbox.run(partial(describe, graph))
         if not model.layers:
             self.require_registered()
         _require_layers_and_samples(model)
         return model
 
     def _keep_result(self, result: object) -> None:
-        self._note_growth(self._used)
         if self.keeps_result:  # detached, or it would keep every array of the pass alive
             self.result = rebuilt(result, [array.detach() for array in arrays_in(result)])
 

@@ -77,7 +77,7 @@ def outline(net, batch):
             (
                 layer.kind,
                 layer.activation and layer.activation.curve.name,
-                (bool(layer.norm), len(layer.gates), layer.in_cell, layer in model.bypassed),
+                (bool(layer.norm), len(layer.gates), layer.in_cell),
                 (layer.matrix is not None, len(layer.weights), len(layer.biases)),
             )
             for layer in model.layers

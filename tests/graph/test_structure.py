@@ -171,7 +171,7 @@ def test_a_custom_dot_has_its_operators_fan_in(transposed, array_mode):
 def test_a_bypass_is_a_path_that_skips_layers(wiring, bypassed, depth, array_mode):
     net = started(Wired(wiring=wiring, **{name: nn.Dense(6) for name in "abc"}))
     description = described(net, X)
-    blocks = {layer.operation.block for layer in description.bypassed}
+    blocks = {layer.operation.block for one in description.branches for layer in one.layers}
     assert blocks == {getattr(net, name) for name in bypassed}
     assert description.depth == depth
 

@@ -1,0 +1,55 @@
+"""Which parameters a pass asks for, and what that shows to be wrong with the net."""
+
+from __future__ import annotations
+
+from typing import Iterable, Mapping
+
+from .._mx import GLUON_2, parameters, structure
+from .._mx.protocols import Block, Parameter
+from . import unregistered
+
+
+class WithoutValues(BaseException):
+    """A pass has met such a parameter outside the net, whose ``except Exception`` lets this by."""
+
+
+class Usage:
+    def __init__(
+        self, net: Block, blocks: Mapping[Block, str], names: Mapping[Parameter, str]
+    ) -> None:
+        self._net, self._blocks, self._names = net, blocks, names
+        self._collected = structure.collected(net)
+        self.used: dict[Parameter, None] = {}  # in order
+        self.grown: set[Parameter] = set()  # those that the net gave itself during a pass
+
+    def note(self, parameter: Parameter) -> None:
+        self.used[parameter] = None
+        if parameter not in self._names and not parameters.has_values(parameter):
+            self.note_growth()
+            if parameter not in self.grown:  # Gluon would fail on it, or initialize it
+                raise WithoutValues
+
+    def note_growth(self) -> None:
+        """Call it before the pass is undone."""
+        if foreign := self.used.keys() - self._names.keys() - self.grown:
+            self.grown |= foreign & structure.collected(self._net)
+
+    def missed(self, among: Iterable[Parameter]) -> list[unregistered.Unregistered]:
+        found = [one for one in among if one not in self._collected and one not in self.grown]
+        return unregistered.locate(found, self._blocks) if found else []
+
+    def require_same_contexts(self, has_failed: bool) -> None:
+        """A net may be spread over devices, but not be copied to several in part."""
+        name_on: dict[tuple[str, ...], str] = {}
+        for parameter in filter(parameters.has_contexts, self.used):
+            if has_failed or not parameters.is_fixed(parameter):
+                contexts = tuple(sorted(map(str, parameters.contexts(parameter))))
+                name_on.setdefault(contexts, self._names.get(parameter, parameter.name))
+        if len(name_on) > 1 and (has_failed or max(map(len, name_on)) > 1):
+            home, other, *_ = name_on
+            holder = "net" if GLUON_2 else "net.collect_params()"
+            raise ValueError(
+                f"'{name_on[other]}' is on {', '.join(other)}, but '{name_on[home]}' is on "
+                f"{', '.join(home)}. Put the whole net on the same contexts: "
+                f"{holder}.reset_ctx([{', '.join(f'mx.{one}' for one in home)}])"
+            )
