@@ -27,7 +27,7 @@ class Interpreter:
     def __init__(
         self, graph: Graph, data: Collection[Value], predicting: Collection[Operation] = ()
     ) -> None:
-        """``data`` has the values that depend on the batch. ``predicting`` drop nothing."""
+        """``data`` has the values that depend on the batch. ``predicting`` run without noise."""
         self._graph, self._data, self._predicting = graph, data, predicting
         self._arrays = {value: array.detach() for value, array in graph.given.items()}
         self._consumers: dict[Value, list[Operation]] = defaultdict(list)
@@ -74,10 +74,11 @@ class Interpreter:
                     self._arrays.pop(value, None)
 
     def run(self, op: Operation, replaced: Mapping[Value, Tensor] = {}) -> None:
-        mx.autograd.set_training(op.training)
+        is_predicting = op in self._predicting
+        mx.autograd.set_training(op.training and not is_predicting)
+        if is_predicting and op.setting("mode") == "always":
+            op = replace(op, settings={**op.settings, "mode": "training"})
         inputs = [replaced[v] if v in replaced else self._arrays[v] for v in op.inputs]
-        if op in self._predicting:
-            op = replace(op, settings={**op.settings, "p": "0"})
         outputs = _recorded(op, inputs) if mx.autograd.is_recording() else op.run(inputs)
         self._arrays.update(zip(op.outputs, outputs))
 

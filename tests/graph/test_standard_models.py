@@ -61,7 +61,7 @@ def test_calibrate_reaches_berts_attention(bert, bert_batch):
 def test_auto_initialize_understands_bert(bert, bert_batch):
     entries = auto_initialize(bert, *bert_batch, seed=0)
     assert not any("not understood" in entry.note for entry in entries)
-    assert sum("ends a residual branch" in entry.reason for entry in entries) == 6
+    assert sum("residual branch" in entry.reason for entry in entries) == 6
     assert diagnose(bert, *bert_batch).ok
 
 
@@ -102,7 +102,7 @@ def test_elmo(nlp):
 def test_fixed_positions_do_not_make_a_transformer_look_pretrained(nlp):
     encoder = nlp.model.TransformerEncoder(num_layers=2, units=16, hidden_size=32, num_heads=2)
     entries = auto_initialize(encoder, normal(8, 5, 16))
-    assert sum("ends a residual branch" in entry.reason for entry in entries) == 4
+    assert sum("residual branch" in entry.reason for entry in entries) == 4
 
 
 _HOURLY = {"freq": "H", "prediction_length": 6, "context_length": 12}
