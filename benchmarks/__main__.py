@@ -5,7 +5,7 @@ import importlib
 import os
 
 TRAINING = ("ordinary", "starts", "families", "verdict", "depth")
-OTHERS = ("zoo", "sampling", "initializing", "net_tools", "standardize", "porting")
+OTHERS = ("zoo", "sampling", "initializing", "net_tools", "loading", "standardize", "porting")
 
 
 def main():

@@ -24,6 +24,7 @@ from ._mx import hook as _hook
 from ._planning import gluon_calls as _gluon_calls
 from ._planning.calls import initialize, plan
 from ._planning.plan import Plan, PlanEntry
+from ._pretrained.initializer import Pretrained
 
 __version__ = "0.3.0"
 
@@ -40,6 +41,7 @@ __all__ = [
     "LooksLinear",
     "Plan",
     "PlanEntry",
+    "Pretrained",
     "Problem",
     "PyTorch",
     "Recurrent",

@@ -14,7 +14,7 @@ from .._graph.model import ModelGraph
 from .._mx import parameters
 from .._mx.adjustments import Adjustment
 from .._mx.protocols import Context
-from .._planning import filler
+from .._planning import filler, loading
 from .._planning.plan import Plan
 from .._planning.rules import Rules
 from .._trace.run import TracedRun
@@ -116,7 +116,7 @@ def auto_initialize(
     restorers: list[Callable[[], None]] = []
 
     def job() -> Plan:
-        model = _described(run, contexts)
+        model = loading.with_constants(net, rules, lambda: _described(run, contexts))
         require_different_samples(model)
         chosen = selection.choose(run, model, rules, force_reinit)
         restorers.insert(0, filler.snapshot(chosen.choices, seed))
@@ -133,6 +133,7 @@ def auto_initialize(
 
 def _described(run: TracedRun, contexts: list[Context] | None) -> ModelGraph:
     """Run the net, with placeholders where it has no values yet, and settle its shapes."""
+    run.require_statistics()
     free = [p for p in run.names if not parameters.is_fixed(p)]
     placed = [parameters.contexts(p) for p in free if parameters.has_contexts(p)]
     home = contexts or (placed[0] if placed else [mx.current_context()])

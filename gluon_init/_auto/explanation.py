@@ -10,7 +10,7 @@ import numpy as np
 from .._graph.model import ModelGraph
 from .._mx.adjustments import Adjustment
 from .._mx.protocols import Parameter
-from .._planning.plan import Plan, entry
+from .._planning.plan import Plan, entry, plan_of
 from .._planning.precedence import Choice
 from .._planning.rules import KEEP
 
@@ -41,11 +41,13 @@ def explain(
             notes.append(f"× {factor:.3g} on the batch")
         note = "; ".join(filter(None, [*notes, remarks.get(parameter)]))
         entries.append(replace(planned, std=std, note=note, reason=reason))
-    return Plan(entries)
+    return plan_of(choices, entries)
 
 
 def _other_reason(net: ModelGraph, choice: Choice) -> str:
     parameter = choice.param.parameter
+    if choice.is_loaded:
+        return "It is loaded, so it counts as trained."
     if choice.param.is_constant:
         return "It is a constant."
     if choice.has_old_values:

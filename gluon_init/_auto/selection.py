@@ -15,7 +15,7 @@ from .._initializers.fan_in import FanIn
 from .._layer_info import LayerInfo
 from .._mx import arrays, parameters
 from .._mx.protocols import Array, Parameter
-from .._planning import inventory, precedence, schemes, validation
+from .._planning import inventory, loading, precedence, schemes, validation
 from .._planning.param_info import ParamInfo
 from .._planning.plan import is_missing
 from .._planning.precedence import Choice, Suggestion
@@ -54,7 +54,7 @@ class Selection(NamedTuple):
 
 
 def choose(run: TracedRun, net: ModelGraph, rules: Rules | None, force_reinit: bool) -> Selection:
-    params = inventory.read(run.net, takes_flat_rnns=True)
+    params = inventory.read(run.net)
     parsed = parse(rules, params, takes_auto=True)
     with_values = set(filter(parameters.has_values, run.names))
     frozen = dict.fromkeys(_frozen(net, with_values), Suggestion(None, KEEP, "frozen"))
@@ -64,13 +64,16 @@ def choose(run: TracedRun, net: ModelGraph, rules: Rules | None, force_reinit: b
 
     # A layer's start depends on which of its neighbours are new, so that is found out first.
     anything = dict.fromkeys(net.roles, Suggestion(None, mx.init.Zero(), "anything"))
-    given = _given(net, chosen(anything), with_values)
+    first = loading.bind(chosen(anything), params, force_reinit)
+    given = _given(net, first, with_values)
     additions = Additions(net, given)
     starts = _proposals(net, given, additions)
     for parameter in _with_own_initializers(params, parsed):
         if parameter in starts and starts[parameter].yields:
             del starts[parameter]
     choices = chosen({**_for_lone_vectors(params), **_as_suggestions(net, starts)})
+    # What ``Pretrained`` reaches is settled, and its source is not read again.
+    choices = [a if a.is_loaded or a.param.is_constant else b for a, b in zip(first, choices)]
     _check(net, choices, parsed)
     won = (choice.param.parameter for choice in choices if _is_ours(choice))
     return Selection(choices, {parameter: starts[parameter] for parameter in won}, additions)
@@ -83,7 +86,9 @@ def _is_ours(choice: Choice) -> bool:
 
 def _given(net: ModelGraph, choices: list[Choice], with_values: set[Parameter]) -> Given:
     new = {choice.param.parameter for choice in choices if _is_ours(choice)}
-    loaded = {choice.param.parameter for choice in choices if not choice.is_filled}
+    loaded = {
+        choice.param.parameter for choice in choices if choice.is_loaded or not choice.is_filled
+    }
     settled = {choice.param.parameter: choice for choice in choices if not _is_ours(choice)}
 
     def is_zero(parameter: Parameter) -> bool:
@@ -136,7 +141,7 @@ def _check(net: ModelGraph, choices: list[Choice], rules: list[Rule]) -> None:
     for choice in filter(is_missing, choices):
         raise ValueError(f"'{choice.param.name}' is a constant without values. Load them first.")
     kept = [choice.param for choice in choices if choice.has_old_values]
-    ran = (choice.param for choice in choices if choice.param.parameter in net.roles)
+    ran = (c.param for c in choices if c.param.parameter in net.roles and not c.is_loaded)
     pending = [param for param in ran if parameters.is_deferred(param.parameter)]
     if kept and pending:
         raise ValueError(

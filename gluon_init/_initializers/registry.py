@@ -43,7 +43,7 @@ def resolve(argument: str, value: object) -> Initializer:
     if isinstance(value, (mx.init.Mixed, mx.init.Load)):
         raise TypeError(
             f"{argument} is a {type(value).__name__}, which Gluon cannot use. Pass rules= to "
-            "gluon_init.initialize to choose by name, or call load_parameters to load values."
+            "gluon_init.initialize to choose by name, or Pretrained(source) to load values."
         )
     if not isinstance(value, (mx.init.Initializer, str, dict)):
         raise TypeError(

@@ -53,6 +53,12 @@ def has_values(parameter: Parameter) -> bool:
     )
 
 
+def pending_initializer(parameter: Parameter) -> object:
+    """What is to fill it at the first forward pass, if anything."""
+    is_pending = is_deferred(parameter) and not has_values(parameter)
+    return parameter._deferred_init[0] if is_pending else None
+
+
 def has_contexts(parameter: Parameter) -> bool:
     return is_ready(parameter) or is_deferred(parameter)
 

@@ -9,8 +9,8 @@ import mxnet as mx
 from .. import _checks, _undo
 from .._mx import parameters
 from .._mx.protocols import Context
-from . import filler, inventory, precedence, validation
-from .plan import Plan, entry
+from . import filler, inventory, loading, precedence, validation
+from .plan import Plan, entry, plan_of
 from .rules import InitializerOrKeep, Rule, Rules, parse, resolve_or_keep
 
 Init = Union[mx.init.Initializer, str]
@@ -52,7 +52,7 @@ def plan(
     bias    (2,)    FanIn()      default  3       0.5
     """
     _, _, choices = _decide(net, init, rules, force_reinit)
-    return Plan(map(entry, choices))
+    return plan_of(choices, map(entry, choices))
 
 
 def initialize(
@@ -74,7 +74,9 @@ def initialize(
        count against an ``init`` that sets biases, but ``mx.init.Zero()`` does.
     3. ``init``.
 
-    Constants and the statistics of :class:`Standardize` always keep their values.
+    Constants and the statistics of :class:`Standardize` keep their values. :class:`Pretrained` is
+    the exception: as ``init`` or in a rule it also loads those, norms, and layers that were given
+    an initializer.
 
     Parameters
     ----------
@@ -175,7 +177,7 @@ def initialize(
     default, parsed, choices = _decide(net, init, rules, force_reinit)
     validation.warn_of_missing(choices)
     validation.warn_of_kept(choices, parsed)
-    planned = Plan(map(entry, choices))
+    planned = plan_of(choices, map(entry, choices))
 
     def job() -> Plan:
         filler.fill(choices, default, seed, contexts)
@@ -193,5 +195,7 @@ def _decide(
     params = inventory.read(net)
     parsed = parse(rules, params)
     choices = precedence.choose(params, default, parsed, force_reinit, {})
+    choices = loading.bind(choices, params, force_reinit)
+    validation.refuse_flat(choices)
     validation.check(choices, default, parsed)
     return default, parsed, choices

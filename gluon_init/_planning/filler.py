@@ -16,6 +16,9 @@ from .. import _undo
 from .._initializers.base import KeyedName
 from .._mx import arrays, modes, parameters, streams, trainers
 from .._mx.protocols import Context, Initializer, Parameter, Tensor
+from .._mx.statistic import Statistic
+from .._pretrained.initializer import Pretrained
+from .._pretrained.loaded import Loaded
 from . import schemes
 from .param_info import ParamInfo
 from .plan import is_missing
@@ -114,19 +117,26 @@ def _contexts(choices: list[Choice], ctx: list[Context] | None) -> dict[ParamInf
     free = (choice.param.parameter for choice in choices if not choice.param.is_constant)
     places = {tuple(parameters.contexts(p)) for p in free if parameters.has_contexts(p)}
     shared = list(places.pop()) if len(places) == 1 else parameters.as_contexts(None)
-    contexts = {}
+    contexts, filled = {}, {choice.param for choice in choices if choice.is_filled}
     for param in params:
         if not parameters.is_placed(param.parameter):
             contexts[param] = shared
-        elif not (param.is_constant and parameters.is_ready(param.parameter)):
+        elif param in filled or not parameters.is_ready(param.parameter):
             contexts[param] = parameters.contexts(param.parameter)
     return contexts
 
 
 def _start(choice: Choice, fillers: dict[ParamInfo, Filler], contexts: list[Context]) -> None:
     param = choice.param
-    if param.is_constant:
+    if isinstance(param.parameter, Statistic) and isinstance(choice.configured, Loaded):
+        parameters.place(param.parameter, contexts, None)
+        param.parameter.assign(choice.configured.adapted().astype(np.float64))
+    elif param.is_constant and not choice.is_filled:
         parameters.place(param.parameter, contexts, param.own_initializer)
+    elif param.is_flat and choice.is_loaded:  # Gluon's ``initialize`` would ask for it in slices
+        parameters.defer(param.parameter, fillers[param], contexts)
+        if param.known_shape():
+            parameters.finish(param.parameter)
     elif choice.waits and parameters.known_shape(param.parameter) is not None:
         parameters.defer(param.parameter, fillers[param], contexts)
         for weight in param.awaited():
@@ -151,6 +161,10 @@ class Filler(mx.init.Initializer):
         super().__init__()
         self.choice = choice._replace(rule=None)  # a rule would hold on to the whole net
         self._default = default if isinstance(default, mx.init.Initializer) else mx.init.Uniform()
+        if isinstance(default, Pretrained):  # whose source would be copied along with the net
+            self._default = mx.init.Uniform()
+            if default._verbose:
+                self._default.set_verbosity(True, default._print_func)
         self._seed = seed
         self._lacks_fans = bool(choice.param.awaited())
         # Parameters whose fans wait for this one's shape. Gluon's own layers would finish them,
@@ -191,6 +205,13 @@ class Filler(mx.init.Initializer):
             streams.run_seeded(self._seed.for_mxnet, seeded)
         else:
             streams.run_seeded(self._seed.for_mxnet, job)
+
+
+def waiting_load(parameter: Parameter) -> Loaded | None:
+    """What ``Pretrained`` has left for the first forward pass. It counts as having values."""
+    pending = parameters.pending_initializer(parameter)
+    configured = pending.choice.configured if type(pending) is Filler else None
+    return configured if isinstance(configured, Loaded) else None
 
 
 def seeds(seed: int, choices: list[Choice]) -> dict[ParamInfo, Seed]:

@@ -8,29 +8,37 @@ import mxnet as mx
 
 from .. import _undo
 from .._initializers.registry import names_ours, resolve
-from .._mx import hook, layers, parameters, structure
+from .._mx import hook, parameters
 from .._mx.protocols import Parameter
-from . import filler, inventory, precedence, validation
+from .._pretrained.initializer import Pretrained
+from . import filler, inventory, loading, precedence, validation
 
 
 def handle(call: hook.Call) -> bool:
     """Plan and fill as ``gluon_init.initialize`` does. False leaves the whole call to Gluon."""
     is_default_ours = names_ours(call.init)
+    # Gluon would replace them without a word, as it does whatever else is deferred.
+    keeps_loads = not (call.force_reinit or isinstance(call.init, Pretrained))
+    waiting = set(filter(filler.waiting_load, call.parameters)) if keeps_loads else set()
+    call = call._replace(parameters=[p for p in call.parameters if p not in waiting])
     ours = {p for p in call.parameters if is_default_ours or names_ours(p.init)}
-    if not ours:
+    if not (ours or waiting):
         return False
     given, contexts = resolve("init", call.init), parameters.as_contexts(call.ctx)
     if call.verbose:
         given.set_verbosity(True)
 
     # The whole net is planned, so that a part of it gets what it would along with the rest.
-    places = [place for net in call.find_nets() for place in structure.walk(net)]
-    params = inventory.read_blocks([p for p in places if not layers.has_flat_parameter(p.block)])
+    params = inventory.read(*call.find_nets())
     default = given if is_default_ours else mx.init.Uniform()
     choices = precedence.choose(params, default, [], call.force_reinit, {})
+    selected = set(call.parameters)
+    choices = [choice for choice in choices if choice.param.parameter in selected]
+    choices = loading.bind(choices, params, call.force_reinit)
     pending = {p for p in call.parameters if call.force_reinit or not parameters.is_ready(p)}
     covered = {c.param.parameter: c for c in choices if c.param.parameter in pending}
-    planned = {p: choice for p, choice in covered.items() if p in ours}
+    readable = {p for p, choice in covered.items() if choice.is_loaded or not choice.param.is_flat}
+    planned = {p: choice for p, choice in covered.items() if p in ours and p in readable}
     validation.check([*planned.values()], None, [])
     validation.warn_of_missing([*planned.values()])
 
@@ -38,7 +46,7 @@ def handle(call: hook.Call) -> bool:
         parameter.initialize(None, call.ctx, call.init, force_reinit=call.force_reinit)
 
     def fill() -> None:
-        # Gluon warns of those that have values, and fills those whose layer we cannot read.
+        # Gluon warns of those that have values, and fills those that no block holds.
         for parameter in call.parameters:
             if parameter not in covered:
                 leave_to_gluon(parameter)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from .._graph.layers import find_layers
 from .._graph.nodes import Operation
 from .._graph.operators import Kind
@@ -29,21 +31,9 @@ _NORM_INPUTS: tuple[tuple[LayerRole, str], ...] = (
 _UNKNOWN = Geometry("other")
 
 
-def read(net: Block, takes_flat_rnns: bool = False) -> list[ParamInfo]:
-    places = list(structure.walk(net))
-    for place in places:
-        if layers.has_flat_parameter(place.block) and not takes_flat_rnns:
-            raise NotImplementedError(
-                f"'{place.name or 'net'}' is a fused {type(place.block).__name__} layer, which on "
-                "MXNet 2 keeps all its weights in one flat vector. Use cells such as "
-                "rnn.LSTMCell, or initialize this layer and the others separately."
-            )
-    return read_blocks(places)
-
-
-def read_blocks(places: list[structure.BlockInfo]) -> list[ParamInfo]:
+def read(*nets: Block) -> list[ParamInfo]:
     params: dict[Parameter, ParamInfo] = {}
-    for place in places:
+    for place in itertools.chain.from_iterable(map(structure.walk, nets)):
         block = place.block
         graph = None
         if (symbol := structure.graph_of(block)) is not None:
@@ -59,6 +49,7 @@ def read_blocks(places: list[structure.BlockInfo]) -> list[ParamInfo]:
             own[key] = params[parameter]
             own[key].names.append(name)
             own[key].block_types.update(block_types)
+            own[key].is_flat = layers.has_flat_parameter(block)
         if graph:
             _read_graph(graph, own)
         elif layers.is_norm(block):
@@ -94,7 +85,8 @@ def _new_param(
 
 def _recorded_initializer(param: ParamInfo, recorded: str | None) -> str | None:
     """Gluon ignores what a graph records, so that may be anything, even an object's address."""
-    if recorded is not None:
+    # A graph must not make us read a file, which has other names for its variables anyway.
+    if recorded is not None and "pretrained" not in recorded.lower().partition(",")[0]:
         try:
             resolve("recorded", recorded)
         except ValueError:

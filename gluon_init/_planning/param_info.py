@@ -27,6 +27,7 @@ class ParamInfo:
     role: LayerRole = "other"
     kind: LayerKind = "other"
     note: str = ""
+    is_flat: bool = False  # all the weights and biases of a fused recurrent layer, on MXNet 2
 
     def __getstate__(self) -> dict[str, object]:
         # A deferred layer holds this, and may be pickled although the blocks around it cannot.

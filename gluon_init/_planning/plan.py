@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import html
 import inspect
+import os
 from dataclasses import dataclass
-from typing import Optional, Tuple
+from itertools import chain
+from typing import Iterable, Optional, Tuple
 
 import mxnet as mx
 import numpy as np
@@ -13,6 +16,8 @@ from .. import _tables
 from .._initializers.highway_bias import highway_values
 from .._mx import parameters
 from .._mx.protocols import Initializer
+from .._pretrained.initializer import Pretrained
+from .._pretrained.loaded import Loaded
 from . import schemes
 from .precedence import Choice
 from .rules import KEEP
@@ -36,9 +41,10 @@ class PlanEntry:
         The number of weighted terms that its layer sums into one pre-activation, biases aside.
     std
         The standard deviation of each value drawn. It is 0 for fixed values, and None for a
-        parameter that is kept or for an initializer whose distribution is not known.
+        parameter that is kept or loaded, or for an initializer whose distribution is not known.
     note
-        Says whether the parameter is constant, kept or shared, or its fan-in is assumed.
+        Says where a loaded value came from, and whether the parameter is constant, kept or shared,
+        or its fan-in is assumed.
     reason
         Why :func:`auto_initialize` chose this start. It is empty in other plans.
     """
@@ -58,12 +64,19 @@ class Plan(Tuple[PlanEntry, ...]):
 
     It prints as a table, and as HTML in a notebook. A column that is empty is left out.
 
+    Attributes
+    ----------
+    unused
+        The names in the sources of :class:`Pretrained` that no parameter took.
+
     Examples
     --------
     >>> entries = gluon_init.plan(nn.Dense(2, in_units=3))
     >>> {entry.name: entry.std for entry in entries}
     {'weight': 0.5, 'bias': 0.5}
     """
+
+    unused: Tuple[str, ...] = ()
 
     _HEADER = ("name", "shape", "initializer", "source", "fan_in", "std", "note", "reason")
 
@@ -73,16 +86,31 @@ class Plan(Tuple[PlanEntry, ...]):
             for e in self
         ]
 
+    def _footer(self) -> list[str]:
+        return [f"Unused in the source: {', '.join(self.unused)}"] if self.unused else []
+
     def __repr__(self) -> str:
-        return _tables.text(self._HEADER, self._rows())
+        return "\n".join([_tables.text(self._HEADER, self._rows()), *self._footer()])
 
     def _repr_html_(self) -> str:
-        return _tables.html(self._HEADER, self._rows())
+        footer = "".join(f"<p>{html.escape(line)}</p>" for line in self._footer())
+        return _tables.html(self._HEADER, self._rows()) + footer
+
+
+def plan_of(choices: list[Choice], entries: Iterable[PlanEntry]) -> Plan:
+    planned = Plan(entries)
+    loads = (choice.configured for choice in choices if isinstance(choice.configured, Loaded))
+    if unused := dict.fromkeys(chain.from_iterable({one.unused: None for one in loads})):
+        planned.unused = tuple(unused)
+    return planned
 
 
 def entry(choice: Choice) -> PlanEntry:
+    initializer: mx.init.Initializer | None
     param, initializer, std = choice.param, None, None
-    if choice.is_filled:
+    if isinstance(choice.configured, Loaded):
+        initializer = choice.configured.origin
+    elif choice.is_filled:
         # A copy that is bound to this layer would mislead anyone who used it elsewhere.
         is_copy = type(choice.configured) is type(choice.given) and schemes.is_ours(choice.given)
         initializer = choice.given if is_copy else choice.configured
@@ -103,19 +131,21 @@ def entry(choice: Choice) -> PlanEntry:
 def is_missing(choice: Choice) -> bool:
     """Whether this is an imported constant whose values only its ``.params`` file has."""
     param = choice.param
-    if not param.is_constant or parameters.is_fixed(param.parameter):
+    if choice.is_filled or not param.is_constant or parameters.is_fixed(param.parameter):
         return False
     return param.own_initializer is None and not parameters.has_values(param.parameter)
 
 
 def _notes(choice: Choice) -> list[str]:
     param = choice.param
+    loaded = choice.configured.note() if isinstance(choice.configured, Loaded) else ""
     notes = {
+        loaded: bool(loaded),
         "constant": param.is_constant,
         "not loaded": is_missing(choice),
         "kept": choice.given is KEEP,
         "already initialized, kept": choice.has_old_values,
-        "fan-in assumed from the shape": choice.layer.assumed and not param.is_constant,
+        "fan-in assumed from the shape": choice.layer.assumed and not (param.is_constant or loaded),
         f"shared with {', '.join(param.names[1:])}": len(param.names) > 1,
         param.note: bool(param.note),
     }
@@ -126,6 +156,9 @@ def _brief(initializer: Initializer | None) -> str | None:
     """The call that makes it, without the arguments that have their defaults."""
     if initializer is None:
         return None
+    if isinstance(initializer, Pretrained):
+        source = initializer.source
+        return f"Pretrained({os.path.basename(source) if isinstance(source, str) else '…'})"
     if values := highway_values(initializer):
         return f"{type(initializer).__name__}({values[0]:.3g}, {values[1]:.3g})"
     defaults = {n: p.default for n, p in inspect.signature(type(initializer)).parameters.items()}

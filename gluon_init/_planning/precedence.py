@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Literal, Mapping, NamedTuple
+from typing import Literal, Mapping, NamedTuple, cast
 
 from .._initializers.highway_bias import highway_values
 from .._initializers.porting import PyTorch
@@ -11,9 +11,11 @@ from .._initializers.registry import resolve
 from .._layer_info import LayerInfo
 from .._mx import parameters
 from .._mx.protocols import Initializer, Parameter
+from .._pretrained.initializer import Pretrained
+from .._pretrained.loaded import Loaded
 from . import schemes
 from .param_info import ParamInfo
-from .rules import AUTO, KEEP, InitializerOrKeep, Rule
+from .rules import AUTO, KEEP, Directive, InitializerOrKeep, Rule
 
 Source = Literal["rule", "layer", "default"]
 
@@ -39,6 +41,10 @@ class Choice(NamedTuple):
     @property
     def is_filled(self) -> bool:
         return self.configured is not None and not self.has_old_values
+
+    @property
+    def is_loaded(self) -> bool:
+        return isinstance(self.configured, Loaded)
 
     @property
     def waits(self) -> bool:
@@ -94,6 +100,8 @@ class _Chooser:
         """The order of precedence."""
         suggestion = self._suggestions.get(param.parameter)
         layer = (suggestion and suggestion.layer) or param.layer_info()
+        if loading := self._pretrained(param, layer):
+            return loading
         if param.is_constant:
             return Choice(param, layer, "layer", None)
 
@@ -110,7 +118,7 @@ class _Chooser:
                 return Choice(param, layer, "rule", rule.initializer, configured, rule)
 
         if self._default is KEEP:
-            if not self._starts_afresh(param):
+            if not self._starts_afresh(param, self._rules[param]):
                 return Choice(param, layer, "default", KEEP)
         elif suggestion:
             if suggestion.initializer is KEEP:
@@ -129,6 +137,27 @@ class _Chooser:
         if param.own_initializer is not None:
             return _imposed(param, layer, "layer", own_initializer(param))
         return _imposed(param, layer, "default", self._last_resort(param, layer))
+
+    def _pretrained(self, param: ParamInfo, layer: LayerInfo) -> Choice | None:
+        """It takes any parameter that the rules before it leave, and no part of their blocks."""
+        rules = self._rules[param]
+        offers = [*((rule, rule.initializer) for rule in rules), (None, self._default)]
+        for place, (rule, given) in enumerate(offers):
+            if isinstance(given, Pretrained):
+                if self._is_taken(param, layer, rules[:place], rule):
+                    return None
+                return Choice(param, layer, "rule" if rule else "default", given, given, rule)
+            if isinstance(given, Directive) or (rule and param in rule.named):
+                return None
+        return None
+
+    def _is_taken(
+        self, param: ParamInfo, layer: LayerInfo, earlier: list[Rule], rule: Rule | None
+    ) -> bool:
+        """Whether an earlier rule sets it, or redraws its block and this rule does not name it."""
+        if any(self._offer(cast(Initializer, r.initializer), param, layer, r) for r in earlier):
+            return True
+        return not (rule and param in rule.named) and self._starts_afresh(param, earlier)
 
     def _offer(
         self, initializer: Initializer, param: ParamInfo, layer: LayerInfo, rule: Rule | None = None
@@ -186,11 +215,10 @@ class _Chooser:
             return False
         return any(schemes.for_layer(initializer, weight.layer) for weight in weights)
 
-    def _starts_afresh(self, param: ParamInfo) -> bool:
-        """Whether this is a bias or a norm's parameter in a block that a rule redraws."""
+    def _starts_afresh(self, param: ParamInfo, rules: list[Rule]) -> bool:
+        """Whether this is a bias or a norm's parameter in a block that one of these redraws."""
         if param.is_weight:
             return False
-        rules = self._rules[param]
         if param.is_bias and param.uses:
             return any(self.choice(weight).rule in rules for weight in param.weights())
         return any(map(self._redraws, rules))

@@ -54,17 +54,20 @@ def resolve_or_keep(argument: str, value: object) -> InitializerOrKeep:
     return KEEP if is_keep else resolve(argument, value)
 
 
-def parse(rules: Rules | None, params: list[ParamInfo], takes_auto: bool = False) -> list[Rule]:
+def as_dict(rules: Rules | None) -> dict[Any, object]:
     try:
-        pairs = {} if rules is None else dict(rules)
+        return {} if rules is None else dict(rules)
     except (TypeError, ValueError):
         raise TypeError(
             f"rules is {rules!r}. Pass a mapping, such as {{'head.weight': 'zeros'}}."
         ) from None
+
+
+def parse(rules: Rules | None, params: list[ParamInfo], takes_auto: bool = False) -> list[Rule]:
     names = sorted((name, i) for i, param in enumerate(params) for name in param.names)
     parsed = []
     named: set[ParamInfo]
-    for key, value in pairs.items():
+    for key, value in as_dict(rules).items():
         if _is_block_class(key):
             named = set()
             enclosed = [p for p in params if any(issubclass(cls, key) for cls in p.block_types)]

@@ -12,6 +12,7 @@ from .._initializers.highway_bias import highway_values
 from .._initializers.recurrent import Recurrent
 from .._layer_info import BIAS_ROLES, WEIGHT_ROLES, LayerInfo
 from .._mx.protocols import Initializer, Shape
+from .._pretrained.initializer import Pretrained
 
 if TYPE_CHECKING:
     from typing_extensions import TypeGuard
@@ -74,6 +75,8 @@ def is_fixed(initializer: object) -> bool:
 def is_generic(initializer: object) -> bool:
     """Whether it is a known scheme of random values about 0, and so says nothing of one layer."""
     if getattr(initializer, "mean", 0) != 0 or is_fixed(initializer):
+        return False
+    if isinstance(initializer, Pretrained):
         return False
     is_gluonnlps = type(initializer).__module__.startswith("gluonnlp.")
     return is_mxnets_random(initializer) or is_ours(initializer) or is_gluonnlps

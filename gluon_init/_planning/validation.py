@@ -10,6 +10,7 @@ import numpy as np
 from .._initializers.base import describe
 from .._initializers.highway_bias import highway_values
 from .._mx import arrays, parameters, trainers
+from .._pretrained.initializer import Pretrained
 from .._warnings import warn
 from . import schemes
 from .param_info import ParamInfo
@@ -37,7 +38,24 @@ def check(choices: list[Choice], default: InitializerOrKeep | None, rules: list[
     _warn_of_doubtful_gates(choices)
 
 
+def refuse_flat(choices: list[Choice]) -> None:
+    for choice in choices:
+        if choice.is_filled and choice.param.is_flat and not choice.is_loaded:
+            raise NotImplementedError(
+                f"'{choice.param.name}' belongs to a fused recurrent layer, which on MXNet 2 keeps "
+                "all its weights in one flat vector. Use cells such as rnn.LSTMCell, or "
+                "initialize this layer and the others separately."
+            )
+
+
 def _check_rule(rule: Rule, matched: list[Choice]) -> None:
+    if isinstance(rule.initializer, Pretrained):
+        if not any(choice.rule is rule for choice in matched):
+            raise ValueError(
+                f"The rule {rule} loads nothing, because earlier rules take all that it matches. "
+                "The first rule that reaches a parameter wins, so move this one up."
+            )
+        return
     free = [choice for choice in matched if not choice.param.is_constant]
     if isinstance(rule.initializer, Directive) or any(
         choice.param in rule.named for choice in free
@@ -62,7 +80,7 @@ def _check_rule(rule: Rule, matched: list[Choice]) -> None:
 def _check_filling(choice: Choice) -> None:
     param, initializer = choice.param, choice.configured
     dtype = np.dtype(param.parameter.dtype)
-    if schemes.is_ours(initializer):
+    if schemes.is_ours(initializer) and not choice.is_loaded:  # which ``bind`` has checked
         initializer._check(param.name, param.known_shape(), dtype)
     elif isinstance(initializer, mx.init.Constant) and np.isscalar(initializer.value):
         is_float = dtype.kind == "f"
@@ -164,6 +182,8 @@ def _some(names: list[str]) -> str:
 
 
 def _quoted(value: object) -> str:
+    if isinstance(value, Pretrained):
+        return repr(value)
     if isinstance(value, mx.init.Initializer):
         package = "mx.init." if type(value).__module__ == mx.init.__name__ else ""
         return package + describe(value)

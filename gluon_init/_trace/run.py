@@ -66,6 +66,8 @@ class TracedRun:
         self.unregistered: list[unregistered.Unregistered] = []
         self.adjuster = Adjuster()  # an error undoes its changes
         self.numpy_mode = modes.uses_numpy([type(net)])
+
+    def require_statistics(self) -> None:
         for parameter in self.names:
             if isinstance(parameter, Statistic):
                 parameter.require_values()
@@ -113,6 +115,7 @@ class TracedRun:
         """Describe an initialized net and run a job. This finishes a deferred initialization."""
 
         def described() -> T:
+            self.require_statistics()
             for parameter, name in self.names.items():
                 if not parameters.has_contexts(parameter):
                     if missed := self._usage.missed([parameter]):

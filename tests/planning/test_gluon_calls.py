@@ -34,7 +34,7 @@ from gluon_init import FanIn, Highway, Standardize, TruncNorm
 ALIASES = sorted(
     alias
     for alias, cls in mx.registry.get_registry(mx.init.Initializer).items()
-    if cls.__module__.startswith("gluon_init")
+    if cls.__module__.startswith("gluon_init") and alias != "pretrained"  # which needs a source
 )
 
 

@@ -17,7 +17,7 @@ def test_public_names():
         *("FanIn", "HighwayBias", "TruncNorm", "Highway", "Standardize"),
         *("VarianceScaling", "DeltaOrthogonal", "LooksLinear", "Recurrent"),
         *("initialize", "plan", "diagnose", "calibrate", "variance"),
-        *("LayerInfo", "Plan", "PlanEntry", "Keras", "PyTorch", "auto_initialize"),
+        *("LayerInfo", "Plan", "PlanEntry", "Keras", "PyTorch", "Pretrained", "auto_initialize"),
         *("Report", "LayerRecord", "Gate", "Problem", "Calibration", "Rescaling"),
     }
 

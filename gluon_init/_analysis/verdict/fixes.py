@@ -30,7 +30,7 @@ def redraw(evidence: Evidence, fault: Fault, is_wrapped: bool = False) -> Fix:
     A fix for the data puts the net inside a block. After one, the part is the whole net.
     """
     run = evidence.run
-    params = [p for p in inventory.read(run.net, takes_flat_rnns=True) if not p.is_constant]
+    params = [p for p in inventory.read(run.net) if not p.is_constant]
     every = {param.parameter for param in params}.intersection(evidence.net.roles)
     part = every if is_wrapped else every & _part_at_fault(evidence, fault)
     if all(map(parameters.is_frozen, fault.at.layer.weights)):

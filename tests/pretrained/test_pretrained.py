@@ -1,0 +1,410 @@
+"""Names, rows and channels, the strict error, and the place of ``Pretrained`` among the rules."""
+
+import copy
+import gc
+import pickle
+import re
+import weakref
+
+import mxnet as mx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mxnet.gluon import nn
+from support import (
+    GLUON_2,
+    Holder,
+    all_values,
+    array,
+    assert_same_values,
+    normal,
+    only_mxnet_1,
+    stack,
+    tied_dense,
+    values,
+)
+
+import gluon_init
+from gluon_init import Pretrained, Standardize, initialize, plan
+
+CALLS = pytest.mark.parametrize("start", [nn.Block.initialize, initialize], ids=["Gluon", "ours"])
+
+
+def random(**shapes):
+    rng = np.random.default_rng(0)
+    return {
+        name.strip("_").replace("__", "."): rng.uniform(1, 2, shape).astype("float32")
+        for name, shape in shapes.items()
+    }
+
+
+def dense(*widths):
+    return stack(*(nn.Dense(units, in_units=n) for n, units in zip(widths, widths[1:])))
+
+
+def source_of(net):
+    named = net._collect_params_with_prefix()
+    return random(**{name: parameter.shape for name, parameter in named.items()})
+
+
+def is_blank(net):
+    return all(p._data is None and not p._deferred_init for p in net.collect_params().values())
+
+
+def refusal(net, init="fanin", **options):
+    with pytest.raises(ValueError, match="cannot load") as error:
+        initialize(net, init, **options)
+    return str(error.value)
+
+
+@CALLS
+def test_reaches_norms_and_layers_with_their_own_initializers(start, array_mode, hybridize):
+    def make(**sizes):
+        first = nn.Dense(4, weight_initializer="ones", bias_initializer=mx.init.One(), **sizes)
+        return stack(first, nn.BatchNorm(in_channels=4 if sizes else 0), nn.PReLU())
+
+    source, net, contexts = source_of(make(in_units=3)), make(), [mx.cpu(1), mx.cpu(2)]
+    start(net, Pretrained(source), ctx=contexts)
+    net.hybridize(hybridize)
+    net(array(np.ones((2, 3)), ctx=contexts[0]))
+    for name, parameter in net._collect_params_with_prefix().items():
+        assert parameter.list_ctx() == contexts
+        np.testing.assert_array_equal(parameter.data(contexts[1]).asnumpy(), source[name])
+
+
+def test_as_a_layers_own_initializer(tmp_path):
+    table = random(table=(5, 2))
+    own = Pretrained(table, rename=lambda name: "table")
+    net = stack(nn.Embedding(5, 2, weight_initializer=own), nn.Dense(1))
+    net.initialize(mx.init.Xavier())
+    net.hybridize()
+    net(array([[1]]))
+    np.testing.assert_array_equal(values(net[0].weight), table["table"])
+
+
+@only_mxnet_1
+def test_a_selection_covers_only_what_it_selects():
+    net = dense(2, 3, 4)
+    net.collect_params(net[0].prefix).initialize(Pretrained(source := source_of(dense(2, 3))))
+    assert_same_values(all_values(net[:1]), source)
+    assert is_blank(net[1])
+
+
+def test_the_longest_prefix_wins_and_none_ends_inside_a_number():
+    net = dense(*[1] * 12)
+    source = {**source_of(net), **random(a__weight=(1, 1), b=(1,))}
+    initialize(net, Pretrained(source, rename={"1": "a", "1.bias": "b"}))
+    expected = {**source_of(net), "1.weight": source["a.weight"], "1.bias": source["b"]}
+    assert_same_values(all_values(net), expected)
+
+
+def test_a_norm_finds_pytorchs_names_but_takes_no_other_parameters_array():
+    net, source = nn.LayerNorm(in_channels=2), random(weight=(2,), bias=(2,))
+    net.initialize(Pretrained(source))
+    assert_same_values(all_values(net), {"gamma": source["weight"], "beta": source["bias"]})
+    both = Holder().own("weight", shape=(2,)).own("gamma", shape=(2,))
+    assert "'gamma' is (2,), but it is not in" in refusal(both, Pretrained(source))
+
+
+@pytest.mark.parametrize(
+    ("make", "rename"),
+    [
+        (lambda: stack(dense(3, 3, 3), nn.Dense(3, in_units=3)), {"0.": ""}),
+        (lambda: dense(3, 3, 3, 3), {"2.": "1."}),
+    ],
+    ids=["wrapped", "inserted"],
+)
+def test_a_new_layer_does_not_load_by_inheriting_an_old_name(make, rename):
+    source = source_of(dense(3, 3, 3))
+    assert "'1.weight' is (3, 3), but a renamed" in refusal(
+        make(), Pretrained(source, rename=rename)
+    )
+    assert not initialize(make(), Pretrained(source, rename={**rename, "1.": "1."})).unused
+
+
+def test_shared_parameters():
+    def tied():
+        table = nn.Embedding(5, 2)
+        return Holder(table=table, head=tied_dense(5, table, in_units=2, use_bias=False))
+
+    source = random(head__weight=(5, 2), table__weight=(5, 2))
+    net = tied()
+    net.initialize(Pretrained({"head.weight": source["head.weight"]}))
+    np.testing.assert_array_equal(values(net.table.weight), source["head.weight"])
+    assert plan(tied(), Pretrained(net)).unused == ()
+    assert "is shared, but" in refusal(tied(), Pretrained(source))
+
+    untied = Holder(table=nn.Embedding(5, 2), head=nn.Dense(5, in_units=2, use_bias=False))
+    untied.initialize(Pretrained(source, rename={"head.": "table."}))
+    np.testing.assert_array_equal(values(untied.head.weight), source["table.weight"])
+
+
+@given(rows=st.lists(st.integers(-1, 39), min_size=1, max_size=6))
+def test_rows(rows):
+    source, net = random(weight=(40, 3), bias=(40,)), nn.Dense(len(rows), in_units=3)
+    net.initialize(Pretrained(source, rows=np.array(rows)))
+    for name, found in all_values(net).items():
+        for row, old in zip(found, rows):
+            expected = source[name].mean(axis=0) if old < 0 else source[name][old]
+            np.testing.assert_allclose(row, expected, atol=0.02 if old < 0 else 0)
+
+
+def test_new_rows_are_seeded_and_spread_by_a_hundredth_of_the_old():
+    def drawn(seed):
+        net = nn.Embedding(20_000, 2)
+        initialize(net, Pretrained({"weight": [[0, 10], [2, 50]]}, rows=[-1] * 20_000), seed=seed)
+        return values(net.weight)
+
+    np.testing.assert_allclose(drawn(0).mean(axis=0), [1, 30], rtol=1e-3)
+    np.testing.assert_allclose(drawn(0).std(axis=0), [0.01, 0.2], rtol=0.02)
+    assert np.array_equal(drawn(0), drawn(0))
+    assert not np.array_equal(drawn(0), drawn(1))
+
+
+def test_rows_for_a_whole_net_go_to_the_parameters_that_need_them():
+    def model(words):
+        return stack(nn.Embedding(words, 3), *dense(3, 3, words))
+
+    source, net = source_of(model(8)), model(3)
+    net.initialize(Pretrained(source, rows=[2, 1, 0]))
+    expected = {name: old if name[0] == "1" else old[[2, 1, 0]] for name, old in source.items()}
+    assert_same_values(all_values(net), expected)
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+@pytest.mark.parametrize(
+    ("channels", "inputs"), [([0, 0, 0], 1), ([0, 1, 2], 4), ([2, 1, 0], 3), ([1, 1, 0], 3)]
+)
+@pytest.mark.parametrize("layer", [nn.Conv2D, nn.Conv2DTranspose])
+def test_channels_keep_the_output(layer, channels, inputs, deferred):
+    def model(count):
+        return stack(layer(4, 2, in_channels=count), nn.Conv2D(2, 1, in_channels=4))
+
+    old, net, batch = model(3), model(0 if deferred else inputs), normal(2, inputs, 4, 4)
+    old.initialize("fanin")
+    old(normal(2, 3, 4, 4))
+    net.initialize(Pretrained(old, channels=channels))
+    expected = old(array(batch.asnumpy()[:, channels])).asnumpy()
+    np.testing.assert_allclose(net(batch).asnumpy(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("widths", "options", "message"),
+    [
+        ((3, 3, 3, 2), {"channels": [2, 1, 0]}, r"could mean any of the layers \['0', '1', '2'\]"),
+        ((3, 3, 3, 2), {"rows": [2, 1, 0]}, r"could mean any of the layers \['0', '1'\]"),
+        ((3, 2), {"channels": [1, 0]}, "channels= fits nothing"),
+        ((3, 2), {"rows": [0]}, "rows= fits nothing"),
+        ((3, 2), {"rows": [0, 2]}, "needs row 2"),
+        ((3, 2), {"channels": [0, 1, 3]}, "needs channel 3"),
+    ],
+)
+def test_rows_and_channels_are_never_dropped_or_guessed(widths, options, message):
+    net = dense(*widths)
+    with pytest.raises(ValueError, match=message):
+        net.initialize(Pretrained(source_of(net), **options))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"source": 3},
+        {"rename": "body."},
+        {"rename": {0: ""}},
+        {"rows": []},
+        {"rows": [-2]},
+        {"rows": [0.5]},
+        {"rows": [True, False]},
+        {"channels": 1},
+        {"channels": [-1]},
+    ],
+    ids=str,
+)
+def test_bad_argument(arguments):
+    with pytest.raises((TypeError, ValueError), match=f"^{next(iter(arguments))}"):
+        Pretrained(**{"source": {}, **arguments})
+
+
+@CALLS
+def test_one_error_lists_every_misfit_and_changes_nothing(start):
+    source = {**source_of(dense(2, 3, 4, 5)), "1.weight": np.ones((3, 4))}
+    del source["0.bias"]
+    net = dense(2, 3, 4, 6)
+    with pytest.raises(ValueError, match="cannot load 4 of its 6") as error:
+        start(net, Pretrained(source))
+    for line in (
+        "'0.bias' is (3,), but it is not in the source",
+        "'1.weight' is (4, 3), but the source's '1.weight' is (3, 4); if that is its transpose",
+        "'2.weight' is (6, 4), but the source's '2.weight' is (5, 4); rows=",
+        "'2.bias' is (6,), but the source's '2.bias' is (5,)",
+    ):
+        assert line in str(error.value)
+    assert is_blank(net)
+
+    net.initialize()
+    before = all_values(net)
+    refusal(net, Pretrained(source), force_reinit=True)
+    assert_same_values(all_values(net), before)
+
+
+def body():
+    return stack(nn.Dense(3, in_units=3), nn.LayerNorm(in_channels=3), nn.Dense(3, in_units=3))
+
+
+@pytest.mark.parametrize(
+    ("make", "prefix", "part"),
+    [
+        (lambda: stack(body(), nn.Dense(2)), "", lambda net: net[0]),
+        (lambda: stack(body(), nn.LayerNorm(), nn.Dense(3)), "", lambda net: net[0]),
+        (lambda: Holder(base=body(), head=dense(3, 3, 2)), "module.", lambda net: net.base),
+        (lambda: stack(*body(), nn.BatchNorm()), "model.0.", lambda net: net[:3]),
+    ],
+)
+def test_the_code_in_the_error_mends_the_call(make, prefix, part):
+    expected, net = source_of(body()), make()
+    source = {prefix + name: found for name, found in expected.items()}
+    code = refusal(net, Pretrained(source)).splitlines()[-1].strip()
+    exec(code, {"gluon_init": gluon_init, "Pretrained": Pretrained, "net": net, "source": source})
+    assert_same_values(all_values(part(net)), expected)
+
+
+def test_a_rename_is_suggested_only_where_one_is_best():
+    source = random(fc1__weight=(3, 2), fc1__bias=(3,), fc2__weight=(4, 3), fc2__bias=(4,))
+    assert "rename={'0.': 'fc1.', '1.': 'fc2.'}" in refusal(dense(2, 3, 4), Pretrained(source))
+    source = random(q__weight=(3, 3), q__bias=(3,), k__weight=(3, 3), k__bias=(3,))
+    message = refusal(dense(3, 3, 3), Pretrained(source))
+    assert "rename=" not in message
+    assert "'k.weight'" in message
+
+
+@pytest.mark.parametrize("layer", [lambda: nn.Dense(3), nn.BatchNorm, nn.LayerNorm])
+def test_a_deferred_size_is_checked_at_the_first_pass(layer, hybridize):
+    old, net = stack(layer()), stack(layer())
+    old.initialize()
+    old(normal(2, 4))
+    net.initialize(Pretrained(old))
+    net.hybridize(hybridize)
+    with pytest.raises(ValueError, match=r"load '0\.\w+': it is \(.*5,?\), but .* \(.*4,?\)"):
+        net(normal(2, 5))
+    with pytest.raises((RuntimeError, ValueError)):
+        net(normal(2, 5))
+
+
+@pytest.mark.filterwarnings("ignore:.*already initialized")
+@pytest.mark.parametrize(
+    "start_the_rest",
+    [
+        lambda net: net.initialize(mx.init.Xavier()),
+        lambda net: net.initialize("fanin"),
+        initialize,
+        lambda net: initialize(net, "keep", rules={"1": "fanin"}, force_reinit=True),
+    ],
+)
+def test_a_later_call_keeps_values_that_wait_for_their_shape(start_the_rest):
+    net, source = stack(nn.Dense(3), nn.Dense(2)), random(weight=(3, 2), bias=(3,))
+    net[0].initialize(Pretrained(source))
+    start_the_rest(net)
+    net(normal(1, 2))
+    assert_same_values(all_values(net[0]), source)
+
+
+def test_force_reinit_replaces_values_that_wait():
+    net = nn.Dense(3)
+    net.initialize(Pretrained(random(weight=(3, 2), bias=(3,))))
+    net.initialize(mx.init.Zero(), force_reinit=True)
+    assert not net(normal(1, 2)).asnumpy().any()
+
+
+@CALLS
+@pytest.mark.filterwarnings("ignore:.*already initialized")
+def test_a_left_over_initialize_cannot_leave_half_a_layer_unloaded(start):
+    net, source = nn.Dense(3), random(weight=(3, 2), bias=(3,))
+    net.initialize()
+    with pytest.raises(ValueError, match=r"'bias' has values already.*force_reinit=True"):
+        start(net, Pretrained(source))
+    start(net, Pretrained(source), force_reinit=True)
+    net(normal(1, 2))
+    assert_same_values(all_values(net), source)
+
+
+@CALLS
+def test_values_are_kept_without_force_reinit(start):
+    net = dense(2, 3)
+    net.initialize(mx.init.Zero())
+    with pytest.warns(UserWarning, match="already initialized"):
+        start(net, Pretrained(source_of(net)))
+    assert not values(net[0].weight).any()
+
+
+@pytest.mark.parametrize("as_rule", [False, True])
+def test_an_earlier_rule_takes_its_whole_block(as_rule):
+    net = stack(body(), body(), nn.Dense(2, in_units=3))
+    source = source_of(net)
+    old, rules = Pretrained(source), {"1": "xavier", "2.bias": 7}
+    done = (
+        initialize(net, rules={**rules, "*": old}) if as_rule else initialize(net, old, rules=rules)
+    )
+    loaded = [name for name, now in all_values(net).items() if np.array_equal(now, source[name])]
+    assert loaded == [name for name in source if name.startswith(("0.", "2.weight"))]
+    assert {*done.unused} == source.keys() - loaded
+    assert (values(net[1][1].gamma).tolist(), values(net[1][0].bias).any()) == ([1, 1, 1], False)
+
+
+def test_the_plan_says_where_values_came_from_and_what_went_unused(tmp_path):
+    source = random(a__weight=(3, 2), a__bias=(3,), b__weight=(5, 3), b__bias=(5,), step=())
+    np.savez(path := tmp_path / "<old>.npz", **source)
+    head = Pretrained(path, rename={"1.": "b."}, rows=[4, -1])
+    rules, net = {"1": head, "*": Pretrained(path, rename={"0.": "a."})}, dense(2, 3, 2)
+    planned = plan(net, rules=rules)
+    assert is_blank(net)
+    assert planned == initialize(net, rules=rules)
+    assert [entry.note for entry in planned[1:3]] == ["from 'a.bias'", "rows from 'b.weight'"]
+    assert planned[2].initializer is head
+    assert pickle.loads(pickle.dumps(planned)).unused == ("step",)
+    assert repr(planned).endswith("Unused in the source: step")
+    assert "&lt;old&gt;.npz" in planned._repr_html_()
+    assert "Unused in the source: step" in planned._repr_html_()
+
+
+@CALLS
+def test_statistics_and_constants(start):
+    def model():
+        net = Holder(scaler=Standardize(), layer=nn.Dense(1, in_units=1))
+        make = mx.gluon.Constant if GLUON_2 else lambda v: net.params.get_constant("table", v)
+        net.table = make(np.ones(2, "float32"))
+        return net
+
+    source = random(scaler__mean=(1,), scaler__inverse_std=(1,), layer__weight=(1, 1))
+    source["layer.bias"] = np.zeros(1)
+    start(net := model(), Pretrained(source))
+    assert_same_values(all_values(net), {**source, "table": np.ones(2)})
+    start(net, Pretrained({**source, "table": [5, 6], "scaler.mean": [7]}), force_reinit=True)
+    assert (values(net.table).tolist(), values(net.scaler.mean).tolist()) == ([5, 6], [7])
+
+
+def test_copies_of_a_net_that_waits_hold_the_values_but_not_the_source():
+    old, net = dense(2, 3), stack(nn.Dense(3))
+    old.initialize("xavier")
+    net.initialize(Pretrained(old, rename=lambda name: name))
+    copies = [] if GLUON_2 else [copy.deepcopy(net), pickle.loads(pickle.dumps(net))]
+    for each in (net, *copies):
+        each(normal(1, 2))
+        assert_same_values(all_values(each), all_values(old))
+    source, old = weakref.ref(old), None
+    gc.collect()
+    assert source() is None
+
+
+def test_it_is_stored_and_shown_as_its_arguments(tmp_path):
+    np.savez(tmp_path / "old.npz", **random(weight=(3, 2)))
+    init = Pretrained(tmp_path / "old.npz", rename={"0.": ""}, rows=(2, -1), channels=range(2))
+    stored = mx.init.create(init.dumps()), pickle.loads(pickle.dumps(init)), copy.deepcopy(init)
+    assert all(each == init for each in (*stored, eval(repr(init))))
+    assert init != Pretrained(tmp_path / "old.npz")
+
+    in_memory = Pretrained(random(weight=(3, 2)), rename=str.lower)
+    assert repr(in_memory) == "Pretrained(source, rename=lower)"
+    assert in_memory != Pretrained(random(weight=(3, 2)), rename=str.lower)
+    with pytest.raises(TypeError, match=re.escape("Pass the path of a file")):
+        mx.init.create(in_memory.dumps())
