@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, Optional
 
 import mxnet as mx
-import numpy as np
 
 from .._graph.model import ModelGraph
 from .._trace.run import TracedRun
@@ -80,8 +79,7 @@ def diagnose(
     """
     function, keywords = split_loss(net, inputs, keywords, loss)
     run = TracedRun(net, inputs, keywords, train_mode)
-    with np.errstate(all="ignore"):  # overflow is a finding, not a warning
-        return run.study(partial(_report, run, None if function is None else Loss(run, function)))
+    return run.study(partial(_report, run, None if function is None else Loss(run, function)))
 
 
 def _report(run: TracedRun, loss: Loss | None, net: ModelGraph) -> Report:

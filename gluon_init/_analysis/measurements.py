@@ -58,6 +58,10 @@ class Measured:
     def name(self) -> str:
         return self.record.name
 
+    @property
+    def is_frozen(self) -> bool:
+        return all(map(parameters.is_frozen, self.layer.weights))
+
 
 def measure(run: TracedRun, net: ModelGraph) -> tuple[list[Measured], dict[Value, ActivationStats]]:
     """Each call of a layer as in training, embeddings too, and the signal without dropout.
@@ -97,7 +101,6 @@ class _Measurer:
         self._measured: dict[Layer, Measured] = {}
         self._stats: dict[Value, ActivationStats] = {}
         self._input_norms: dict[Layer, Array] = {}
-        self._step_signals: dict[Value, Array] = {}  # of the sequences that fused layers read
 
     def run(self) -> tuple[list[Measured], dict[Value, ActivationStats]]:
         net, tables = self._net, self._tables()
@@ -141,12 +144,7 @@ class _Measurer:
                 visits[layer.activation.input].append(partial(self._at_activation, layer))
             if layer.kind == "dense" and not layer.in_cell:
                 visits[layer.input].append(partial(self._note_input_norms, layer))
-            if layer.is_fused_rnn:
-                visits[layer.input].append(partial(self._note_step_signals, layer.input))
         return visits
-
-    def _note_step_signals(self, value: Value, sequences: Array) -> None:
-        self._step_signals[value] = sequences.var(axis=1, dtype=np.float64).mean(axis=1)
 
     def _note_input_norms(self, layer: Layer, values: Array) -> None:
         inputs = self._shapes[layer.weight][layer.geometry.in_axis]
@@ -227,7 +225,8 @@ class _Measurer:
             measured.squares, measured.record.gradient = squares, math.sqrt(squares / size)
             if layer.is_fused_rnn and layer.input in gradients:
                 by_step = map(statistics.sum_of_squares, gradients[layer.input].asnumpy())
-                measured.steps = list(map(Step, self._step_signals[layer.input], by_step))
+                sequences = self._replay.arrays[layer.input].asnumpy().astype(np.float64)
+                measured.steps = list(map(Step, sequences.var(axis=1).mean(axis=1), by_step))
             elif layer.reads_state:
                 measured.steps = [Step(measured.record.signal_variance, squares)]
 

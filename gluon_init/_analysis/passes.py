@@ -32,8 +32,9 @@ class Replay:
         """Yield each wanted value as it is made. ``backward`` gives the tapped ones' gradients."""
         graph = self._net.flow.graph
         biases = (layer.bias for layer in self._net.layers if layer.bias is not None)
+        sequences = (layer.input for layer in self._net.layers if layer.is_fused_rnn)
         steps = self.arrays.steps(
-            {*self._net.outputs, *graph.outputs, *biases},
+            {*self._net.outputs, *graph.outputs, *biases, *sequences},
             lambda op: bool(tapped) and not op.paused and not self._recorded.isdisjoint(op.outputs),
         )
         made = (value for op in steps for value in op.outputs)

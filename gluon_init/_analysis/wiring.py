@@ -136,7 +136,7 @@ def _lost(evidence: Evidence) -> tuple[list[Problem], list[str]]:
     # A layer that runs several times needs a gradient at only one of its calls.
     taught = {m.layer.weights for m in evidence.measured if m.value not in evidence.never_reached}
     silent = (m for m in evidence.layers[::-1] if m.layer.weights not in taught)
-    at = first(silent, lambda m: not all(map(parameters.is_frozen, m.layer.weights)))
+    at = first(silent, lambda m: not m.is_frozen)
     if not at:
         return [], []
     later = net.flow.descendants([at.value]) & net.reached

@@ -24,7 +24,8 @@ def chaotic(evidence: Evidence) -> Fault | None:
     recurrent = [measured for measured in evidence.layers if measured.steps]
     # Time steps that are forgotten would pass for chaos in the layers before them.
     since = recurrent[-1].value if recurrent else -1
-    at = first(evidence.trunk, lambda m: m.value > since and m.squares * stats[m.value].signal)
+    path = (m for m in evidence.trunk if m.value > since and not m.is_frozen)
+    at = first(path, lambda m: m.squares * stats[m.value].signal)
     if not signal or any(_has_noisy_norm(evidence, measured) for measured in evidence.layers):
         return None
     factor = math.sqrt(at.squares * stats[at.value].signal / signal) if at else 1

@@ -6,6 +6,8 @@ import math
 from functools import cached_property
 from typing import Callable, Iterable, NamedTuple
 
+import numpy as np
+
 from ..._graph.model import ModelGraph
 from ..._graph.nodes import Value
 from ..._graph.operators import Kind
@@ -65,6 +67,9 @@ class Evidence:
         real = [b for b in net.branches if net.flow.source(b.skip, Kind.TRANSPARENT) not in zeros]
         bypassed = {layer for branch in real for layer in branch.layers}
         self.trunk = [m for m in self.layers if m.layer not in bypassed]
+        # The typical size of the largest output, and how much it differs between samples.
+        self.size = float(np.max([stats[value].mean_square for value in net.outputs])) ** 0.5
+        self.spread = max(stats[value].signal for value in net.outputs) ** 0.5
         last = set(last_layers(net))
         self.last = [m for m in self.layers if m.layer in last and m.layer.kind != "embedding"]
 

@@ -22,7 +22,7 @@ _PASS_THE_LOSS = "Pass loss= to have the output judged by your own loss."
 
 
 def too_large(evidence: Evidence) -> Fault | None:
-    losses, size = evidence.losses, _output_size(evidence)
+    losses, size = evidence.losses, evidence.size
     if len(evidence.layers) < len(evidence.measured) or not math.isfinite(size):
         return _explosion(evidence, "")
     # An output may overflow the loss. But a NaN at an ordinary output is the loss's own fault.
@@ -40,17 +40,15 @@ def too_large(evidence: Evidence) -> Fault | None:
         if at.size > (_EXCESSIVE if evidence.net.has_stored_statistics else _HOPELESS):
             return _explosion(evidence, effect)
     # What is done to a sound result at the very end, as in out * 77 + 152, is done on purpose.
-    if _spread(evidence) > _HOPELESS and any(m.size > _LOUDEST_USUAL for m in evidence.last):
-        return _explosion(evidence, f" The outputs differ by about {_spread(evidence):.3g}.")
+    if evidence.spread > _HOPELESS and any(m.size > _LOUDEST_USUAL for m in evidence.last):
+        return _explosion(evidence, f" The outputs differ by about {evidence.spread:.3g}.")
     return None
 
 
 def _by_loss(evidence: Evidence, losses: Losses) -> Fault | None:
     limit = losses.constant.loss + _EXCESSIVE_RATIO * losses.constant.scale
     # Last layers of the usual size, round the right mean, are all that a start can give.
-    is_usual = (
-        all(m.size <= _LOUDEST_USUAL for m in evidence.last) and _spread(evidence) < _HOPELESS
-    )
+    is_usual = all(m.size <= _LOUDEST_USUAL for m in evidence.last) and evidence.spread < _HOPELESS
     if losses.first <= limit or (is_usual and losses.at_mean <= limit):
         return None
     effect = (
@@ -60,7 +58,8 @@ def _by_loss(evidence: Evidence, losses: Losses) -> Fault | None:
     ends, stats = evidence.last or evidence.layers[-1:], evidence.stats
     at = max(ends, key=lambda m: losses.gradients.get(m.value, 0) ** 2 * stats[m.value].mean_square)
     figure = f"The output of '{at.name}' is far from what the loss asks for.{effect}"
-    if losses.constant.at_zero > limit and all(map(parameters.is_frozen, at.layer.biases)):
+    has_no_bias = at in evidence.last and all(map(parameters.is_frozen, at.layer.biases))
+    if has_no_bias and losses.constant.at_zero > limit:
         fix = advice(f"Give '{at.name}' a bias that can be trained, or standardize the targets.")
         return Fault("exploding", at, figure, fix)
     if any(stats[m.layer.input].mean_square > ORDINARY for m in evidence.last):
@@ -83,14 +82,6 @@ def _explosion(evidence: Evidence, effect: str) -> Fault:
     return Fault("exploding", at, f"{figure}{later}.{effect}")
 
 
-def _spread(evidence: Evidence) -> float:
-    return math.sqrt(max(evidence.stats[value].signal for value in evidence.net.outputs))
-
-
-def _output_size(evidence: Evidence) -> float:
-    return math.sqrt(max(evidence.stats[value].mean_square for value in evidence.net.outputs))
-
-
 def large_output(evidence: Evidence) -> list[str]:
     """A caution."""
     if losses := evidence.losses:
@@ -100,9 +91,8 @@ def large_output(evidence: Evidence) -> list[str]:
             cure = "because the outputs vary more than the targets do"
         text = "The first loss is far above that of the best constant prediction. Training spends "
         return [f"{text}its first steps on that gap, {cure}."] * (losses.first > limit)
-    size = _output_size(evidence)
     text = (
-        f"The outputs have a typical size of {size:.3g}. That suits targets of the same size, but "
-        f"is too large for logits. {_PASS_THE_LOSS}"
+        f"The outputs have a typical size of {evidence.size:.3g}. That suits targets of the same "
+        f"size, but is too large for logits. {_PASS_THE_LOSS}"
     )
-    return [text] * (size > 2 * _EXCESSIVE)
+    return [text] * (evidence.size > 2 * _EXCESSIVE)

@@ -33,7 +33,7 @@ def redraw(evidence: Evidence, fault: Fault, is_wrapped: bool = False) -> Fix:
     params = [p for p in inventory.read(run.net) if not p.is_constant]
     every = {param.parameter for param in params}.intersection(evidence.net.roles)
     part = every if is_wrapped else every & _part_at_fault(evidence, fault)
-    if all(map(parameters.is_frozen, fault.at.layer.weights)):
+    if fault.at.is_frozen:
         return advice(f"'{fault.at.name}' is frozen. Load trained values for it, or unfreeze it.")
     # ``auto_initialize`` keeps what a layer's own initializer sets, unless a rule names it.
     own = {param.parameter for param in params if not param.has_plain_start}
@@ -55,11 +55,10 @@ def redraw(evidence: Evidence, fault: Fault, is_wrapped: bool = False) -> Fix:
 
 
 def redraw_only(evidence: Evidence, weights: list[Parameter]) -> Fix:
-    names = evidence.run.names
-    keys = _globs([names[weight] for weight in weights], names.values())
-    rules = {**dict.fromkeys(keys, "fanin"), "*": "keep"}
-    code = f"gluon_init.initialize(net, force_reinit=True, rules={rules!r})"
-    return Fix(code, f"Fix, which redraws only {listed(keys)}")
+    names, roles = evidence.run.names, evidence.net.roles
+    rules = {glob.escape(names[p]): "fanin" if roles[p] == "weight" else 1 for p in weights}
+    code = f"gluon_init.initialize(net, force_reinit=True, rules={ {**rules, '*': 'keep'} })"
+    return Fix(code, f"Fix, which redraws only {listed([*rules])}")
 
 
 def _part_at_fault(evidence: Evidence, fault: Fault) -> set[Parameter]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 
 import numpy as np
 
+from ..._graph.layers import Layer
 from ..._graph.nodes import Value
 from ..._mx import parameters
 from .. import statistics
@@ -30,7 +30,8 @@ def _given(evidence: Evidence, values: tuple[Value, ...]) -> list[ActivationStat
     net, graph = evidence.net, evidence.net.flow.graph
     inputs = sorted(net.flow.ancestors(*values).intersection(graph.inputs))
     tables = (statistics.table(net, value, graph.given[value].asnumpy(), None) for value in inputs)
-    return [statistics.stats_of(table) for table in tables if table.size]
+    with np.errstate(invalid="ignore"):  # the batch may hold inf
+        return [statistics.stats_of(table) for table in tables if table.size]
 
 
 def constant_batch(evidence: Evidence) -> Fault | None:
@@ -44,11 +45,7 @@ def constant_batch(evidence: Evidence) -> Fault | None:
 
 def unstandardized(evidence: Evidence) -> Fault | None:
     """Its fix is only advice unless the layer reads the net's one input as it was given."""
-    readers: dict[object, list[Measured]] = defaultdict(list)
-    for measured in evidence.measured:
-        if measured.layer.input in evidence.net.raw and measured.layer.kind != "embedding":
-            readers[measured.layer.weights].append(measured)
-    at = next((calls[0] for calls in readers.values() if _is_unstandardized(evidence, calls)), None)
+    at = first(evidence.measured, lambda m: _reads_unstandardized(evidence, m.layer))
     if not at:
         return None
     data, given = evidence.stats[at.layer.input], _given(evidence, evidence.net.flow.graph.inputs)
@@ -63,18 +60,16 @@ def unstandardized(evidence: Evidence) -> Fault | None:
     return Fault("unstandardized", at, figure, fix)
 
 
-def _is_unstandardized(evidence: Evidence, calls: list[Measured]) -> bool:
-    """A layer that is called for each step of a sequence may get a few blank ones."""
-    net, value = evidence.net, calls[0].layer.input
-    read = [evidence.stats[measured.layer.input] for measured in calls]
-    if read[0].mean_square > _LARGEST_MEAN_SQUARE:
-        return True
+def _reads_unstandardized(evidence: Evidence, layer: Layer) -> bool:
+    net, value = evidence.net, layer.input
+    if value not in net.raw or layer.kind == "embedding" or layer.reads_state:
+        return False
+    data = evidence.stats[value]
     # Joined to embeddings, which may start small, data shows only when it is large.
     is_alone = net.raw.issuperset(net.flow.ancestors(value) & net.flow.data)
-    if not is_alone or any(one.within_units >= _SMALLEST_VARIANCE for one in read):
-        return False
-    is_one_hot = np.isin(values_of(evidence.run, net, [value])[value], (0, 1)).all()
-    return varies(evidence, value) and not is_one_hot
+    if is_alone and data.within_units < _SMALLEST_VARIANCE and not data.is_rounding_noise:
+        return not np.isin(values_of(evidence.run, net, [value])[value], (0, 1)).all()
+    return data.mean_square > _LARGEST_MEAN_SQUARE
 
 
 def explains(evidence: Evidence, reader: Measured, fault: Fault) -> bool:
@@ -86,15 +81,13 @@ def explains(evidence: Evidence, reader: Measured, fault: Fault) -> bool:
 def nonfinite(evidence: Evidence) -> Fault | None:
     """NaN or inf that no explosion accounts for."""
     run, layers = evidence.run, evidence.measured
-    if at := first(layers, lambda m: not math.isfinite(m.record.variance)):
-        holds = f"The pre-activation of '{at.name}' holds NaN or inf"
-    elif not all(math.isfinite(evidence.stats[value].variance) for value in evidence.net.outputs):
-        at = layers[-1]
-        holds = f"The output, after '{at.name}', holds NaN or inf"
-    elif at := first(layers[::-1], lambda m: not math.isfinite(m.record.gradient or 0)):
-        holds = f"The gradient at '{at.name}' holds NaN or inf"
-    else:
+    is_finite = math.isfinite(evidence.size)
+    forward = first(layers, lambda m: not math.isfinite(m.record.variance))
+    backward = first(layers[::-1], lambda m: not math.isfinite(m.squares))
+    if not (at := forward or (backward if is_finite else layers[-1])):
         return None
+    place = "pre-activation of" if forward else "gradient at" if is_finite else "output after"
+    holds = f"The {place} '{at.name}' holds NaN or inf"
     if gaps := run.batch().first_with_gaps():
         return Fault("nonfinite", at, f"{holds}, as does the batch.", fixes.fill_gaps(run, *gaps))
     for parameter, name in run.names.items():

@@ -15,7 +15,7 @@ _LOST_SIGNAL = 1e-11
 # up to 5 layers in a row, and grows with the square of their number up to the second.
 _LOST_SHARE, _LOST_SHARE_AT_MOST, _FEW_LAYERS = 1e-6, 1e-3, 5
 # ReLU units die as the samples close in. From this depth on, training does not part them again.
-_DYING_DEPTH, _DYING_SHARE = 25, 0.4
+_DYING_DEPTH, _DYING_SHARE = 45, 0.4
 _SAMPLES_TO_COUNT_DEAD = 32  # with fewer, units are off for all of them by chance
 
 
