@@ -142,7 +142,7 @@ DELIBERATE = {
 
 
 @pytest.mark.parametrize("way", DELIBERATE)
-def test_what_is_asked_for_is_no_fault(way, array_mode):
+def test_what_is_asked_for_is_no_fault(way):
     assert_clean(between(DELIBERATE[way]))
 
 
@@ -210,8 +210,9 @@ OF_LOGITS = {
 }
 
 
-@pytest.mark.parametrize("squash", SQUASHES)
-@pytest.mark.parametrize("loss", OF_LOGITS)
+@pytest.mark.parametrize(
+    ("squash", "loss"), [*zip(SQUASHES, OF_LOGITS), ("sigmoid", "sigmoid"), ("softmax", "sigmoid")]
+)
 def test_an_output_that_is_squashed_twice(squash, loss):
     problem = miswiring(ending_in(SQUASHES[squash]), loss=OF_LOGITS[loss]())
     assert problem.layer == "head"

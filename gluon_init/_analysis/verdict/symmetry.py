@@ -25,7 +25,7 @@ def symmetric(evidence: Evidence) -> Fault | None:
 def stuck(evidence: Evidence) -> Fault | None:
     """A zero before a ReLU or before another zero, as in an adapter, where it gets no gradient."""
     net, unreached = evidence.net, evidence.never_reached
-    zeros = (p for leaf, (p, _) in net.flow.graph.parameters.items() if leaf in unreached)
+    zeros = [p for leaf, (p, _) in net.flow.graph.parameters.items() if leaf in unreached]
     found = [parameter for parameter in zeros if net.roles.get(parameter) in ("weight", "scale")]
     for measured in evidence.layers:
         # One new factor of a product frees the other, as does the first of two layers in a row.
@@ -38,6 +38,6 @@ def stuck(evidence: Evidence) -> Fault | None:
         f"'{evidence.run.names[found[0]]}' is 0 and gets no gradient, so it can never learn. That "
         "happens to a weight of 0 that feeds a ReLU, or that is multiplied by another weight of 0."
     )
-    at = first(evidence.layers, lambda m: found[0] in m.layer.weights)
+    at = first(evidence.layers, lambda m: m.layer.weights[-1] in zeros)
     at = at or first(evidence.layers[::-1], lambda m: m.value in unreached) or evidence.layers[0]
     return Fault("symmetric", at, figure, fixes.redraw_only(evidence, found))

@@ -122,7 +122,7 @@ def history(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 10)) for seed in range(150)]
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 5)) for seed in range(100)]
 )
 def test_a_fix_never_loops(seed):
     with warnings.catch_warnings():

@@ -77,7 +77,7 @@ PLAIN = {
 ALL = {**GATED, **PLAIN}
 
 
-def each(nets, quick=("GRU", "RNN", "joined")):
+def each(nets, quick=("GRU", "RNN")):
     marks = {name: () if name in quick else pytest.mark.slow for name in nets}
     cases = [pytest.param(make, id=name, marks=marks[name]) for name, make in nets.items()]
     return pytest.mark.parametrize("make", cases)
@@ -99,7 +99,7 @@ def test_large_state_weights_are_chaotic_until_fixed(make):
     assert diagnose(*fixed(net, x)).ok
 
 
-@each(GATED, quick=["LSTM", "joined"])
+@each(GATED, quick=["LSTM"])
 def test_a_short_memory_is_a_caution(make):
     net, x = started(make(), VarianceScaling(0.2)), sequences(64)
     report = diagnose(net, x)
