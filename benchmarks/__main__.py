@@ -4,7 +4,7 @@ import argparse
 import importlib
 import os
 
-TRAINING = ("ordinary", "starts", "families", "verdict", "depth")
+TRAINING = ("ordinary", "ablation", "starts", "families", "verdict", "depth")
 OTHERS = ("zoo", "sampling", "initializing", "net_tools", "loading", "standardize", "porting")
 
 

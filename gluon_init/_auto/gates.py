@@ -16,8 +16,6 @@ from .._initializers.recurrent import Recurrent
 from .._mx.protocols import Array
 from .starts import Given, Start, Starts, constant
 
-_LONG = 0
-
 
 def recurrent_layers(net: ModelGraph, given: Given) -> Starts:
     """Orthogonal state matrices, and gates that remember for up to the batch's length."""
@@ -25,8 +23,6 @@ def recurrent_layers(net: ModelGraph, given: Given) -> Starts:
     # A cell's first call starts from a constant, which may hide gates, so its last one counts.
     for layer in {one.weights: one for one in net.layers if one.is_recurrent}.values():
         steps = net.flow.shapes[layer.input][0] if layer.is_fused_rnn else calls[layer.weights]
-        if steps < _LONG:
-            continue
         longest = max(steps, 3)
         reason = f"It is recurrent, and starts so that its state can last for {steps} steps."
         if layer.is_fused_rnn and layer.biases:
