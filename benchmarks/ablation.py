@@ -23,8 +23,8 @@ from .results import Results
 from .scores import Outcome, median_loss
 
 
-def _digits(net, steps=150):
-    return replace(model(net, labelled_images, cross_entropy, steps), rates=(0.003, 0.001))
+def _digits(net, steps=150, rates=(0.003, 0.001)):
+    return replace(model(net, labelled_images, cross_entropy, steps), rates=rates)
 
 
 def _pixel_sequences():
@@ -58,9 +58,9 @@ MODELS = {
     **DEVELOPMENT,
     **FAMILIES,
     "50 ReLU layers": _digits(partial(nets.mlp, 50)),
-    "50 sigmoid layers": _digits(partial(nets.mlp, 50, "sigmoid")),
+    "50 sigmoid layers": _digits(partial(nets.mlp, 50, "sigmoid"), rates=(0.0003, 0.0001)),
     "50 residual blocks": _digits(partial(nets.residual_mlp, 50, width=32)),
-    "50 highway layers": _digits(partial(nets.highway, 50, "tanh", width=32)),
+    "100 highway layers": _digits(partial(nets.highway, 100, "tanh", width=32)),
     "LSTM, 98 steps": model(partial(nets.Recurrent, "lstm"), _pixel_sequences, cross_entropy),
     "an adapter, 10 steps": _digits(Adapted, steps=10),
 }
@@ -79,10 +79,10 @@ ABLATIONS = {
     ),
     "recurrent layers": (
         _without(gates.recurrent_layers),
-        ["LSTM, 98 steps", "LSTM forecaster", "GRU language model"],
+        ["LSTM, 98 steps", "LSTM forecaster"],
     ),
-    "highway gates": (_without(gates.highway_gates), ["50 highway layers"]),
-    "exponents": (_without(steering.exponents), ["flow", "vae", "mixture"]),
+    "highway gates": (_without(gates.highway_gates), ["100 highway layers"]),
+    "exponents": (_without(steering.exponents), ["flow", "vae"]),
     "sampling positions": (_without(steering.sampling_positions), ["spatial-transformer"]),
     "constant factors": (patch.object(starts, "_amplification", lambda *_: 1), ["siren"]),
     "additions": (

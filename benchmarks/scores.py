@@ -1,5 +1,6 @@
 """The held-out loss of a model from a start, with each training run saved as it finishes."""
 
+import math
 import statistics
 import time
 import warnings
@@ -38,6 +39,16 @@ def started(family, start, seed):
     return net
 
 
+def _trained_loss(family, start, seed, rate):
+    try:
+        net = started(family, start, seed)
+    except ValueError as error:
+        if "has variance" not in str(error):
+            raise
+        return math.inf  # the first pass overflows, and auto_initialize refuses such a start
+    return family.train(net, rate, seed).loss
+
+
 def median_loss(results, name, family, start, label=None):
     """Of three seeds, at the rate that was best for the first. It is saved under ``label``."""
 
@@ -45,8 +56,8 @@ def median_loss(results, name, family, start, label=None):
         key = Key(name, label or start, seed, "adam", rate)
         if not results.get(key):
             began = time.process_time()
-            trained = family.train(started(family, start, seed), rate, seed)
-            results.add(key, Outcome(trained.loss, round(time.process_time() - began, 2)))
+            found = _trained_loss(family, start, seed, rate)
+            results.add(key, Outcome(found, round(time.process_time() - began, 2)))
         return results.get(key).loss
 
     best_rate = min(family.rates, key=lambda rate: loss(SEEDS[0], rate))

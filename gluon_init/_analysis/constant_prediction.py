@@ -50,7 +50,10 @@ def best_constant(run: TracedRun, net: ModelGraph, loss: Loss) -> Constant:
             tail = _Tail(run, net, loss, sites, progress)
             first = tail.first_point()
             best = minimise(tail.evaluate, first)
-            scale = max(filter(math.isfinite, [abs(best.loss), *tail.rises_near(best)]), default=0)
+            # Towards infinity the loss is flat, so the rises are those at a finite point.
+            finite = within_reach(tail.evaluate, first, best, tail.groups.values())
+            rises = [abs(one - best.loss) for one in tail.losses_near(finite)]
+            scale = max(filter(math.isfinite, [abs(best.loss), *rises]), default=0)
         return Constant(best.loss, first.loss, scale)
 
     return run.interpreting(net, job)
@@ -196,15 +199,15 @@ class _Tail:
                 recorded.update(op.outputs)
         return [interpreter[value] for value in graph.outputs], vectors, recorded
 
-    def rises_near(self, point: Point) -> list[float]:
-        """Of the loss, if the last layers are off by 0.1, and if the outputs are off by 1."""
+    def losses_near(self, offsets: Array) -> list[float]:
+        """If the last layers are off by 0.1, and if the outputs are off by 1."""
         rng = np.random.default_rng(0)
         off_by_one = [
             one + mx.nd.array(rng.choice([-1, 1], one.shape), one.context, one.dtype)
-            for one in self._forward(point.offsets)[0]
+            for one in self._forward(offsets)[0]
         ]
-        nearby = self.evaluate(point.offsets + rng.choice([-0.1, 0.1], self._size))
-        return [abs(loss - point.loss) for loss in (nearby.loss, self._loss(off_by_one)[0])]
+        nearby = self.evaluate(offsets + rng.choice([-0.1, 0.1], self._size))
+        return [nearby.loss, self._loss(off_by_one)[0]]
 
     def shift_to(self, offsets: Array, parameter: Parameter) -> Array:
         """What moves the mean at a parameter's sites to its part of these offsets."""

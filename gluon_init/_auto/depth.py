@@ -48,8 +48,14 @@ def deep_stack(net: ModelGraph, given: Given) -> Starts:
         for value, layer in net.layer_at.items()
         if not (layer in bypassed or layer.gates or layer.is_recurrent)
     }
-    depths = count_layers(net.flow, stack, min)
-    if max(depths.get(output, 0) for output in net.outputs) <= _DEEP:
+    # A sigmoid's slope is at most 1/4, so it loses as much of the signal as two other layers.
+    sigmoids = {
+        value: layer
+        for value, layer in stack.items()
+        if layer.activation and layer.activation.curve.is_gate
+    }
+    counts = [count_layers(net.flow, counted, min) for counted in (stack, sigmoids)]
+    if max(sum(count.get(output, 0) for count in counts) for output in net.outputs) <= _DEEP:
         return
     free = [layer for layer in stack.values() if layer.matrix and given.leaves_open(layer)]
     reader_of = _mirrored_pairs(net, free)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from functools import partial
 from typing import Callable
@@ -23,6 +24,8 @@ def recurrent_layers(net: ModelGraph, given: Given) -> Starts:
     # A cell's first call starts from a constant, which may hide gates, so its last one counts.
     for layer in {one.weights: one for one in net.layers if one.is_recurrent}.values():
         steps = net.flow.shapes[layer.input][0] if layer.is_fused_rnn else calls[layer.weights]
+        if any(_predicts_each_step(net, head, steps) for head in net.heads):
+            continue  # there the last few steps count most, and slow gates would muffle them
         longest = max(steps, 3)
         reason = f"It is recurrent, and starts so that its state can last for {steps} steps."
         if layer.is_fused_rnn and layer.biases:
@@ -35,6 +38,12 @@ def recurrent_layers(net: ModelGraph, given: Given) -> Starts:
             yield from _gate_bias(net, layer, partial(_spread_lifetimes, longest), reason)
 
 
+def _predicts_each_step(net: ModelGraph, head: Layer, steps: int) -> bool:
+    shape = net.flow.shapes[head.pre_activation]
+    predictions = math.prod(shape) // shape[head.unit_axis]
+    return predictions >= steps * net.samples[net.flow.graph.inputs[0]].size
+
+
 def _spread_lifetimes(longest: int, units: int) -> Array:
     return np.asarray(np.log(np.linspace(1, longest - 1, units)))
 
@@ -45,7 +54,12 @@ def highway_gates(net: ModelGraph, given: Given) -> Starts:
     shut = HighwayBias.for_depth(len({gate.mix for one in layers for gate in one.gates}) or 1)
     reason = "It sets the highway gate so that most of the input passes unchanged at first."
     for layer in layers:
-        yield from _gate_bias(net, layer, lambda _: -shut.transform_gate_bias, reason)
+        units, (gate, *others) = net.flow.shapes[layer.pre_activation][layer.unit_axis], layer.gates
+        is_usual = gate.units == slice(units // 2, units) and gate.bias_for(1) == -1 and not others
+        if is_usual:  # only a HighwayBias replaces the default of a Highway block
+            yield from ((bias, Start(shut, reason)) for bias in layer.biases)
+        else:
+            yield from _gate_bias(net, layer, lambda _: -shut.transform_gate_bias, reason)
 
 
 def _gate_bias(

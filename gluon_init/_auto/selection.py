@@ -143,7 +143,8 @@ def _check(net: ModelGraph, choices: list[Choice], rules: list[Rule]) -> None:
     kept = [choice.param for choice in choices if choice.has_old_values]
     ran = (c.param for c in choices if c.param.parameter in net.roles and not c.is_loaded)
     pending = [param for param in ran if parameters.is_deferred(param.parameter)]
-    if kept and pending:
+    # A block that initializes some of its own parts leaves the others untouched.
+    if kept and pending and all(parameters.has_contexts(c.param.parameter) for c in choices):
         raise ValueError(
             f"initialize() has given '{kept[-1].name}' values, and has left '{pending[0].name}' "
             "for the first forward pass, so what is trained cannot be told from what is new. "

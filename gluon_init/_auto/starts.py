@@ -16,8 +16,8 @@ from .._initializers.fan_in import FanIn
 from .._mx.parameters import shape_of
 from .._mx.protocols import Array, Initializer, Parameter
 
-_ROW_LENGTH = 0.5  # of an embedding table. Most rows are seen seldom, and keep their noise for long
-_NARROWEST_TABLE = 8  # a narrower one, such as a column of offsets, would have large entries
+_ROW_LENGTH = 0.35  # of an embedding table, whose rows are seen seldom and keep their noise long
+_OFFSET_STD = 0.01  # in a table with one number a row, which serves as a bias
 
 
 class Start(NamedTuple):
@@ -112,7 +112,7 @@ def constant(values: Array | float, parameter: Parameter) -> mx.init.Initializer
 
 
 def _table_start(width: int) -> Start:
-    std = _ROW_LENGTH / math.sqrt(max(width, _NARROWEST_TABLE))
+    std = _ROW_LENGTH / math.sqrt(width) if width > 1 else _OFFSET_STD
     initializer = FanIn(std, fan_in=1, count_bias=False)
     return Start(initializer, "It is an embedding table, whose rows start short.")
 

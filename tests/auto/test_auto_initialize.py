@@ -386,3 +386,22 @@ def test_a_strided_first_layer_keeps_its_whole_kernel():
     auto_initialize(net, normal(16, 1, 6, 6))
     assert values(net[0].weight).all()
     assert np.count_nonzero(values(net[2].weight)) == 16  # the centres alone
+
+
+def test_a_few_sigmoid_layers_are_a_deep_stack():
+    net = stack(*(nn.Dense(32, "sigmoid") for _ in range(5)), nn.Dense(3))
+    auto_initialize(net, X)
+    assert net(array(X)).asnumpy().var(axis=0).mean() == pytest.approx(0.2, rel=0.03)
+
+
+def test_the_gates_of_a_highway_block_are_set_for_its_depth():
+    net = nets.Highway(10, 40)
+    auto_initialize(net, X)
+    expected = HighwayBias.for_depth(40).transform_gate_bias
+    assert values(net.hnet[7].bias)[-1] == pytest.approx(expected)
+
+
+def test_a_block_that_initializes_a_part_of_itself_is_no_left_over_call():
+    net = stack(nn.Dense(8, "relu"), nn.Dense(1))
+    net[0].initialize()
+    assert [entry.name for entry in auto_initialize(net, X) if not entry.initializer] == ["0.bias"]
