@@ -39,6 +39,8 @@ def test_docstring_examples():
 def test_snippets_print_what_the_page_shows(page, request):
     if any("import gluonnlp" in snippet["code"] for snippet in snippets(page)):
         request.getfixturevalue("nlp")
+    if any("from gluonts" in snippet["code"] for snippet in snippets(page)):
+        pytest.importorskip("gluonts")
     if GLUON_2 and page.name == "recipes.md":
         pytest.skip("the recipes are written with the arrays of Gluon 1")
     for snippet, printed in zip(snippets(page), run_snippets(page)):

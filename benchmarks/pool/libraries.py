@@ -17,7 +17,7 @@ from examples.nets import DIGITS
 
 from .data import TOPICS, WORDS, characters, cross_entropy, labelled_images, model, passages, series
 
-_HOURLY = {"freq": "H", "prediction_length": 6, "context_length": 18}
+_LAGGED = {"freq": "H", "lags_seq": [1, 2, 24]}
 
 
 def _windows(estimator, seed, batches):
@@ -35,21 +35,14 @@ def _own_loss(output):
     return output[0] if isinstance(output, (list, tuple)) else output
 
 
-def _forecaster(estimator, steps):
+def _forecaster(estimator_type, steps, **options):
+    make = partial(estimator_type, prediction_length=6, context_length=18, **options)
+
     def load():
-        return _windows(estimator, seed=0, batches=80), _windows(estimator, seed=1, batches=16)
+        return _windows(make(), seed=0, batches=80), _windows(make(), seed=1, batches=16)
 
-    return model(estimator.create_training_network, load, _own_loss, steps)
-
-
-_DEEP_AR = gluonts.mx.DeepAREstimator(**_HOURLY, num_cells=20, lags_seq=[1, 2, 24])
-_FEED_FORWARD = gluonts.mx.SimpleFeedForwardEstimator(6, context_length=18)
-_N_BEATS = gluonts.mx.NBEATSEstimator(
-    **_HOURLY, num_stacks=4, widths=[32], expansion_coefficient_lengths=[8]
-)
-_TRANSFORMER = gluonts.mx.TransformerEstimator(
-    **_HOURLY, model_dim=16, num_heads=2, inner_ff_dim_scale=2, lags_seq=[1, 2, 24]
-)
+    # An estimator may hold layers of its network, so each network gets a new one.
+    return model(lambda: make().create_training_network(), load, _own_loss, steps)
 
 
 def _resnet():
@@ -92,10 +85,24 @@ def _time_major(kind, **options):
 
 
 MODELS = {
-    "GluonTS DeepAR": _forecaster(_DEEP_AR, 80),
-    "GluonTS feed-forward": _forecaster(_FEED_FORWARD, 200),
-    "GluonTS N-BEATS": _forecaster(_N_BEATS, 150),
-    "GluonTS transformer": _forecaster(_TRANSFORMER, 100),
+    "GluonTS DeepAR": _forecaster(gluonts.mx.DeepAREstimator, 80, **_LAGGED, num_cells=20),
+    "GluonTS feed-forward": _forecaster(gluonts.mx.SimpleFeedForwardEstimator, 200),
+    "GluonTS N-BEATS": _forecaster(
+        gluonts.mx.NBEATSEstimator,
+        150,
+        freq="H",
+        num_stacks=4,
+        widths=[32],
+        expansion_coefficient_lengths=[8],
+    ),
+    "GluonTS transformer": _forecaster(
+        gluonts.mx.TransformerEstimator,
+        100,
+        **_LAGGED,
+        model_dim=16,
+        num_heads=2,
+        inner_ff_dim_scale=2,
+    ),
     "GluonCV ResNet": model(_resnet, labelled_images, cross_entropy, 70),
     "GluonCV wide ResNet": model(_wide_resnet, labelled_images, cross_entropy, 100),
     "gluonnlp BERT": model(_bert, _sentences, cross_entropy, 80),
