@@ -6,6 +6,7 @@ a ``with`` body and the start of its clean-up.
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections import deque
 from typing import Any, Callable, Iterable, Sequence, TypeVar
@@ -22,24 +23,26 @@ def undone_on_error(job: Callable[[], T], undo: Callable[[], object]) -> T:
     try:
         return job()
     except BaseException:
-        while True:
-            try:
-                undo()
-                break
-            except KeyboardInterrupt:
-                continue
+        _see_through(undo)
         raise
 
 
 def always_undone(job: Callable[[], T], undo: Callable[[], object]) -> T:
     """Run a job and then ``undo``, which starts again if it is interrupted."""
-
-    def both() -> T:
+    try:
         result = job()
         undo()
         return result
+    except BaseException:
+        _see_through(undo)
+        raise
 
-    return undone_on_error(both, undo)
+
+def _see_through(undo: Callable[[], object]) -> None:
+    while True:
+        with contextlib.suppress(KeyboardInterrupt):
+            undo()
+            return
 
 
 def in_turn(steps: Sequence[Callable[[], None]]) -> Callable[[], None]:

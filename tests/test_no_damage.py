@@ -176,7 +176,10 @@ def test_nothing_changes_but_what_the_result_says(
     def job(net):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            results.append(CALLS[call](net, {"force_reinit": force_reinit}))
+            try:
+                results.append(CALLS[call](net, {"force_reinit": force_reinit}))
+            except ValueError:  # the net is half initialized, so what is trained cannot be told
+                assert (call, age, force_reinit) == ("auto", "deferred", False)
 
     results = []
     net, twin = (build(parts, embedding, age, hybridized, contexts) for _ in range(2))

@@ -98,15 +98,10 @@ def _before_packing(flow: Flow, output: Value) -> Value:
 
 def _heads(flow: Flow, layer_at: Mapping[Value, Layer], outputs: Sequence[Value]) -> list[Layer]:
     """The layers that lead to an output, and to no other layer."""
-    to_output = set(outputs)
-    to_layer: set[Value] = set()
-    for op in reversed(flow.graph.operations):
-        sources = flow.data_inputs(op)
-        if not to_output.isdisjoint(op.outputs):
-            to_output.update(sources)
-            if op.outputs[0] in layer_at or not to_layer.isdisjoint(op.outputs):
-                to_layer.update(sources)
-    return [layer for v, layer in layer_at.items() if v in to_output and v not in to_layer]
+    to_output = flow.ancestors(*outputs)
+    needed = [layer for value, layer in layer_at.items() if value in to_output]
+    to_layer = flow.ancestors(*(v for layer in needed for v in layer.operation.operands))
+    return [layer for layer in needed if layer.pre_activation not in to_layer]
 
 
 def _with_a_gradient(op: Operation) -> list[Value]:

@@ -115,6 +115,17 @@ def test_keyword_inputs(call):
         call(started(Masked()), X, maks=mask)
 
 
+@each_call
+def test_inputs_may_be_none_or_integers(call, array_mode):
+    def wiring(net, ids, missing, counts):
+        assert missing is None
+        assert ids.dtype == np.int32
+        return net.head(net.table(ids) * counts)
+
+    net = started(Wired(wiring=wiring, table=nn.Embedding(16, 4), head=nn.Dense(2)))
+    assert call(net, array(range(16), "int32"), None, np.ones((16, 4), int))
+
+
 def test_the_fix_passes_keywords_on():
     net, _ = fixed(started(Masked(), gluon_init.FanIn(1e4)), X, mask=np.ones_like(X))
     assert verdict(net, X, mask=np.ones_like(X)) == []

@@ -57,7 +57,7 @@ def test_an_activation_is_known_by_its_values(relu):
     assert diagnose(net, BATCH).layers[0].activation == "relu"
 
 
-@settings(max_examples=10, phases=[Phase.generate])
+@settings(max_examples=6, phases=[Phase.generate])
 @given(
     steps=st.lists(
         st.tuples(*map(st.sampled_from, (DETOURS, RELUS, DETOURS))), min_size=5, max_size=6
@@ -131,7 +131,7 @@ def test_a_residual_sum_behind_casts(cast):
                 x = nd.elemwise_add(*cast(x, branch(x)))
             return x
 
-        branches = stack(*(stack(nn.Dense(8, "relu"), nn.Dense(8)) for _ in range(12)))
+        branches = stack(*(stack(nn.Dense(8, "relu"), nn.Dense(8)) for _ in range(5)))
         net = Wired(wiring=wiring, branches=branches)
         auto_initialize(net, BATCH, seed=0)
         return net

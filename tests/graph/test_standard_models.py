@@ -82,6 +82,7 @@ def test_a_dropped_weight_is_rescaled(nlp):
     assert diagnose(layer, normal(64, 20)).layers[0].signal_variance == pytest.approx(1, rel=0.15)
 
 
+@pytest.mark.slow
 def test_elmo(nlp):
     sizes = {"output_size": 16, "input_size": 16, "hidden_size": 32, "proj_size": 16}
     net = nlp.model.ELMoBiLM(
@@ -97,6 +98,20 @@ def test_elmo(nlp):
     assert [record.kind for record in report.layers].count("LSTMPCellWithClip") == 4
     auto_initialize(net, *batch, force_reinit=True)
     assert diagnose(net, *batch).ok
+
+
+@pytest.mark.slow
+def test_a_translator_with_shared_tables(nlp):
+    sizes = {"units": 16, "hidden_size": 32, "num_layers": 2, "num_heads": 2}
+    parts = nlp.model.transformer.get_transformer_encoder_decoder(**sizes)
+    words = nlp.Vocab(nlp.data.count_tokens(map(str, range(50))))
+    net = nlp.model.translation.NMTModel(
+        words, words, *parts, embed_size=16, tie_weights=True, share_embed=True
+    )
+    batch = TOKENS, TOKENS[:, 1:], None, None
+    entries = auto_initialize(net, *batch, seed=0)
+    assert sum("residual branch" in entry.reason for entry in entries) == 10
+    assert_read_and_sound(diagnose(net, *batch))
 
 
 def test_fixed_positions_do_not_make_a_transformer_look_pretrained(nlp):

@@ -117,6 +117,35 @@ def test_a_cell_is_measured_on_its_last_output(make):
     assert [r.name for r in calibrate(net, x)] == ["head"]
 
 
+class HandWritten(nn.HybridBlock):
+    """An LSTM whose layers have the names that Gluon's cells give theirs."""
+
+    def __init__(self):
+        super().__init__()
+        self.inputs, self.state = nn.Dense(16, prefix="i2h_"), nn.Dense(16, prefix="h2h_")
+
+    def hybrid_forward(self, F, x):
+        steps = F.split(x, 5, axis=1, squeeze_axis=True)
+        hidden = cell = F.zeros_like(steps[0])
+        for step in steps:
+            let_in, keep, new, let_out = F.split(self.inputs(step) + self.state(hidden), 4)
+            cell = F.sigmoid(keep) * cell + F.sigmoid(let_in) * F.tanh(new)
+            hidden = F.sigmoid(let_out) * F.tanh(cell)
+        return hidden
+
+
+@only_mxnet_1
+@pytest.mark.parametrize("make", [HandWritten, lambda: Unrolled(rnn.LSTMCell(4))])
+@pytest.mark.parametrize("reimport", [False, True])
+def test_an_lstms_gates_are_found_without_its_block(make, reimport, tmp_path):
+    net, x = started(make()), normal(8, 5, 4)
+    net = imported(net, x, tmp_path) if reimport else net
+    *_, last = (layer for layer in described(net, x).layers if layer.reads_state)
+    gates = [(gate.units, gate.keeps_when_high) for gate in last.gates]
+    assert gates == [(slice(0, 4), False), (slice(4, 8), True)]
+    assert auto_initialize(net, x, force_reinit=True)
+
+
 def test_an_imported_backbone_of_zeros_is_not_blamed_on_the_data(tmp_path):
     backbone = imported(
         started(stack(nn.Dense(4, "tanh"), nn.Dense(4)), "zeros"), array(X), tmp_path
