@@ -77,7 +77,8 @@ def deep_stack(net: ModelGraph, given: Given) -> Starts:
         is_head = layer in net.heads  # which the user may have made small on purpose
         yield layer.matrix[0], Start(pattern, reason, (_GENTLE, _GENTLE), yields=is_head)
         # A mean in the input shifts each unit. That adds up with depth, and swamps a sigmoid.
-        centres = not is_mirrored and len(layer.biases) == 1
+        # But centring before a rectifier would amplify the gradient at each layer.
+        centres = len(layer.biases) == 1 and not (is_mirrored or (curve and curve.mirrors))
         reason = "It gives each unit a mean of 0 on the batch." if centres else reason
         yield from ((bias, Start(mx.init.Zero(), reason, centres=centres)) for bias in layer.biases)
 
