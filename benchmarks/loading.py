@@ -1,7 +1,7 @@
 """The time and the peak memory of ``Pretrained`` on a net with the shapes of BERT-base.
 
-Each run is a new process, and reads a file that the system has cached. Times are the median of
-five. Extra memory is the process's peak, less that of one that fills the same net with ones.
+Each run is a new process, and reads a file that the system has cached. Times are CPU seconds, the
+median of three. Extra memory is the peak, less that of filling the same net with ones.
 """
 
 import multiprocessing
@@ -9,6 +9,8 @@ import resource
 import statistics
 import sys
 import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -17,11 +19,11 @@ import numpy as np
 from mxnet.gluon import nn
 from safetensors.numpy import save_file
 
-from gluon_init import Pretrained, initialize
+from gluon_init import Pretrained, initialize, plan
 
-from .harness import print_table, seconds
+from .harness import print_table
 
-ROUNDS = 5
+ROUNDS = 3
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024  # bytes
 STARTS = {
     "ones": lambda net, _: initialize(net, rules={"*weight": 1}),
@@ -48,25 +50,28 @@ def bert_sized():
 
 
 def write_files(folder):
-    shapes = {entry.name: entry.shape for entry in initialize(bert_sized())}
     rng = np.random.default_rng(0)
+    weights = {entry.name: rng.random(entry.shape, np.float32) for entry in plan(bert_sized())}
     for dtype in ("float32", "float16"):
-        values = {name: rng.random(shape).astype(dtype) for name, shape in shapes.items()}
+        values = {name: found.astype(dtype, copy=False) for name, found in weights.items()}
         arrays = {name: mx.nd.array(found, dtype=dtype) for name, found in values.items()}
         mx.nd.save(str(folder / f"{dtype}.params"), arrays)
         save_file(values, folder / f"{dtype}.safetensors")
-        np.savez(folder / f"{dtype}.npz", **values)
+    np.savez(folder / "float32.npz", **weights)
 
 
 def measure(start, path):
     net = bert_sized()
-    time = seconds(lambda: (STARTS[start](net, path), mx.nd.waitall()))
-    return time, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT
+    began = time.process_time()
+    STARTS[start](net, path)
+    mx.nd.waitall()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT
+    return time.process_time() - began, peak
 
 
 def in_new_process(job):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(job)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job).result()
 
 
 def run():
@@ -78,8 +83,8 @@ def run():
         rounds = [[*map(in_new_process, jobs)] for _ in range(ROUNDS)]
     medians = [[*map(statistics.median, zip(*results))] for results in zip(*rounds)]
     rows = [
-        (start, file, time, time / medians[0][0], (peak - medians[-1][1]) / size)
-        for (start, file), (time, peak) in zip(RUNS[:-1], medians)
+        (start, file, seconds, seconds / medians[0][0], (peak - medians[-1][1]) / size)
+        for (start, file), (seconds, peak) in zip(RUNS[:-1], medians)
     ]
     weights = f"Extra memory, times the {size / 2**20:.0f} MiB of weights"
-    print_table(("Call", "File", "Seconds", "Times the first", weights), rows)
+    print_table(("Call", "File", "CPU seconds", "Times the first", weights), rows)

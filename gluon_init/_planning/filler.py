@@ -65,6 +65,8 @@ def fill(
                 job = partial(_start, choice, fillers, contexts[param])
             modes.run_as(param.numpy_mode, job)
             parameters.reuse_gradients(param.parameter, gradients)
+            if isinstance(choice.configured, Loaded) and parameters.is_ready(param.parameter):
+                choice.configured.release()
     trainers.forget(redrawn)
 
 

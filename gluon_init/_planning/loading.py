@@ -35,6 +35,7 @@ def bind(choices: list[Choice], net: list[ParamInfo], force_reinit: bool) -> lis
         is_kept = choice.given is KEEP or not force_reinit
         if is_kept and (one := filler.waiting_load(choice.param.parameter)):
             one._check(choice.param.name, choice.param.known_shape(), choice.param.parameter.dtype)
+            one = one.twin()  # if this call fails, the earlier one must still hold its values
             return Choice(choice.param, choice.layer, choice.source, one, one, choice.rule)
         return choice
 

@@ -44,6 +44,16 @@ class Loaded(BaseInitializer):
         parts = " and ".join(part for part in ("rows", "channels") if getattr(self, part))
         return f"{parts} from '{self.key}'".lstrip()
 
+    def twin(self) -> Loaded:
+        """One that shares the values, and can release them by itself."""
+        twin = Loaded(self.key, self.values)
+        vars(twin).update(vars(self))
+        return twin
+
+    def release(self) -> None:
+        """Once the parameter has its values, so that a source shrinks as the net fills."""
+        del self.values
+
     def misfit(self, shape: Sizes, dtype: DTypeLike) -> str | None:
         """Why it cannot fill such a parameter, in words that follow the parameter's name."""
         theirs = f"the source's '{self.key}' is {self.values.shape}"
