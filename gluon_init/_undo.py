@@ -95,10 +95,16 @@ def deep_snapshot(objects: Iterable[object]) -> Callable[[], None]:
 
 
 def _holds_the_same(container: Any, before: Any) -> bool:
-    if isinstance(container, np.ndarray) or len(container) != len(before):
+    if isinstance(container, np.ndarray):
         return False
-    if isinstance(container, dict):
-        container, before = [*container, *container.values()], [*before, *before.values()]
+    if len(container) != len(before):
+        return False
+    if not before:
+        return True
+    if isinstance(container, dict) and not all(
+        map(operator.is_, container.values(), before.values())
+    ):
+        return False
     return all(map(operator.is_, container, before))
 
 

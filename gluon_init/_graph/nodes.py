@@ -46,7 +46,7 @@ class Operation(Call):
             for cast in casts:
                 (inputs[index],) = cast.run([inputs[index]])
         if self.row.same_result:
-            return invoke(*self.row.same_result, inputs[:1])
+            return [self.row.same_result(inputs[0])]
         if self.call is None:
             return invoke(self.name, self.settings, inputs)
         return [arrays.classic(output) for output in arrays.flatten(self.call(*inputs))]

@@ -6,7 +6,7 @@ import functools
 import re
 from dataclasses import dataclass, replace
 from enum import Flag, auto
-from typing import Callable, Literal, Mapping
+from typing import Any, Callable, Literal
 
 from . import weight_axes
 from .call import Call
@@ -71,8 +71,8 @@ class Operator:
     stops_gradient: bool = False
     # The input that only says which values to take, and so gets no gradient.
     picks_by: int | None = None
-    # For a loss: an operator and its settings that give the same result, and an ordinary gradient.
-    same_result: tuple[str, Mapping[str, object]] | None = None
+    # For a loss: a function of its first input that gives the same result, and an ordinary gradient.
+    same_result: Callable[[Any], Any] | None = None
     # How many inputs make up the result, if the later ones only give a shape or a length.
     operands: int | None = None
     # The factor and the shift of an affine operator, from its "scalar" setting.
@@ -194,10 +194,12 @@ _TABLE = {
     ),
     "random_normal_like random_uniform_like": Operator(Kind.CONSTANT, operands=0, may_draw=True),
     "linearregressionoutput maeregressionoutput svmoutput makeloss make_loss": Operator(
-        Kind.LOSS, operands=1, same_result=("_copy", {})
+        Kind.LOSS, operands=1, same_result=lambda u: u * 1
     ),
-    "logisticregressionoutput": Operator(Kind.LOSS, operands=1, same_result=("sigmoid", {})),
-    "softmaxoutput": Operator(Kind.LOSS, operands=1, same_result=("SoftmaxActivation", {})),
+    "logisticregressionoutput": Operator(Kind.LOSS, operands=1, same_result=lambda u: u.sigmoid()),
+    "softmaxoutput": Operator(
+        Kind.LOSS, operands=1, same_result=lambda u: u.flatten().softmax().reshape_like(u)
+    ),
 }
 _ROWS = {name: row for names, row in _TABLE.items() for name in names.split()}
 _UNKNOWN = Operator(Kind.UNKNOWN, may_draw=True)
@@ -217,9 +219,9 @@ def row_of(op: Call) -> Operator:
     if "batchnorm" in name and row.roles and op.setting("fix_gamma", True):
         return replace(row, roles=("ignored", *row.roles[1:]))
     if name == "softmaxoutput" and op.setting("multi_output"):
-        return replace(row, same_result=("softmax", {"axis": 1}))
+        return replace(row, same_result=lambda u: u.softmax(axis=1))
     if name == "softmaxoutput" and op.setting("preserve_shape"):
-        return replace(row, same_result=("softmax", {"axis": -1}))
+        return replace(row, same_result=lambda u: u.softmax(axis=-1))
     return row
 
 

@@ -65,8 +65,9 @@ class StandIns:
 
     def _for_values(self, parameter: Parameter) -> list[Tensor]:
         found = shared(parameter)
-        # BatchNorm writes unannounced to its statistics, and with ``fix_gamma`` to its scale.
-        if self._copies or found[0].ndim == 1:
+        # BatchNorm writes to its statistics, and a pass would have to start again for each net.
+        is_statistic = parameter.grad_req == "null" and found[0].ndim == 1
+        if self._copies or is_statistic:
             return self.adopt([array.copy() for array in found])
         self._sharing += found
         return self.adopt(found)

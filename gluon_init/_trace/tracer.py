@@ -75,12 +75,15 @@ class Tracer:
         original: Callable[..., T],
         operator: int,
         inputs: Sequence[Tensor],
-        keys: object,
-        values: object,
+        keys: Sequence[str],
+        values: Sequence[object],
         out: object,
         *flags: bool,
     ) -> T:
-        kind = sandbox.row_by_handle(operator).kind
+        row = sandbox.row_by_handle(operator)
+        kind = row.kind
+        if "ignored" in row.roles and str(dict(zip(keys, values)).get("fix_gamma")) != "False":
+            self._before_write([inputs[1]])  # BatchNorm sets a scale that it ignores to 1
         if out is not None or kind is Kind.UNKNOWN:
             self._before_write(arrays.flatten([out, inputs] if kind is Kind.UNKNOWN else out))
         call = partial(original, operator, inputs, keys, values, out, *flags)

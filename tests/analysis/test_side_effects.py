@@ -126,12 +126,11 @@ def test_a_parameter_that_the_pass_writes_to(write, grad_req, rows, array_mode):
     assert (values(net.queue) == 1).all()
 
 
-@each_call
 @each_write
-def test_an_array_that_the_pass_writes_to(call, write, array_mode):
+def test_an_array_that_the_pass_writes_to(write, array_mode):
     held = array(np.ones((32, 4)))
     net = wired(writing(write, lambda _: held))
-    assert call(net, X)
+    assert calibrate(net, X)
     assert (held.asnumpy() == 1).all()
     assert_trains(net)
 

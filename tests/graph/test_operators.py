@@ -4,7 +4,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn
-from support import Wired, array, normal, only_mxnet_1, printed_by, stack, started, values
+from support import Wired, normal, only_mxnet_1, printed_by, stack, started, values
 
 from gluon_init import auto_initialize, diagnose
 from gluon_init._graph.nodes import Operation
@@ -89,32 +89,34 @@ def test_the_table_knows_which_inputs_get_a_gradient(names, settings, shapes):
         assert (name, op.kind is Kind.UNKNOWN, found) == (name, False, expected)
 
 
-@only_mxnet_1
 @pytest.mark.parametrize(
-    ("output", "plain"),
+    ("name", "settings", "labels"),
     [
-        (lambda u: nd.SoftmaxOutput(u.flatten(), u[:, 0, 0]), lambda u: u.flatten().softmax()),
-        (lambda u: nd.SoftmaxOutput(u, u[:, 0], multi_output=True), lambda u: u.softmax(axis=1)),
-        (lambda u: nd.SoftmaxOutput(u, u[:, :, 0], preserve_shape=True), nd.softmax),
-        (lambda u: nd.LogisticRegressionOutput(u, u * 0), nd.sigmoid),
-        (lambda u: nd.LinearRegressionOutput(u, u * 0), nd.identity),
-        (lambda u: nd.MAERegressionOutput(u, u * 0), nd.identity),
-        (nd.MakeLoss, nd.identity),
-        (nd.make_loss, nd.identity),
+        ("SoftmaxOutput", {}, [(4, 2)]),
+        ("SoftmaxOutput", {"multi_output": "True"}, [(4, 3)]),
+        ("SoftmaxOutput", {"preserve_shape": "True"}, [(4, 2)]),
+        ("LogisticRegressionOutput", {}, [(4, 2, 3)]),
+        ("LinearRegressionOutput", {}, [(4, 2, 3)]),
+        ("MAERegressionOutput", {}, [(4, 2, 3)]),
+        ("SVMOutput", {}, [(4, 2)]),
+        ("MakeLoss", {}, []),
+        ("make_loss", {}, []),
     ],
 )
-def test_an_output_layer_that_ignores_its_gradient_still_serves_a_loss(output, plain):
-    targets = np.random.default_rng(0).dirichlet([1, 2, 9], (32, 2))
+def test_an_output_layer_runs_with_its_result_and_an_ordinary_gradient(name, settings, labels):
+    x, sent, step = (nd.array(values) for values in np.random.randn(3, 4, 2, 3))
+    labels = [nd.zeros(shape) for shape in labels]
 
-    def figures(last):
-        net = Wired(wiring=lambda net, x: last(net.b(net.a(x)).reshape((0, 2, 3))))
-        net.a, net.b = nn.Dense(8, "tanh"), nn.Dense(6)
-        report = diagnose(
-            started(net), X, loss=lambda y: (y.reshape((0, 2, 3)) - array(targets)) ** 2
-        )
-        return report.first_loss, report.constant_loss, report.layers[0].gradient
+    def real(x):
+        return invoke(name, settings, [x, *labels])[0]
 
-    assert figures(output) == pytest.approx(figures(plain), rel=0.02)
+    x.attach_grad()
+    with mx.autograd.record():
+        (result,) = Operation(name, settings, (0, 1), (2,)).run([x, *labels])
+    result.backward(sent)
+    np.testing.assert_allclose(result.asnumpy(), real(x).asnumpy(), rtol=1e-5)
+    slope = ((real(x + step / 100) - real(x - step / 100)) * sent * 50).sum()
+    assert (x.grad * step).sum().asscalar() == pytest.approx(slope.asscalar(), abs=0.002)
 
 
 @only_mxnet_1

@@ -396,7 +396,7 @@ def test_a_plan_and_a_trace_agree_on_the_fans_of_a_symbol(apply, batch, fan_in):
         (lambda u: u * M().sin(u), "custom", False),
     ],
 )
-def test_an_activation_is_named_and_treated_by_what_it_does(function, name, mirrors, array_mode):
+def test_an_activation_is_named_and_treated_by_what_it_does(function, name, mirrors):
     def wiring(net, x):
         for layer in net.layers:
             x = function(layer(x))
