@@ -26,10 +26,11 @@ FIRST_SEEDS = {
     "mixed": 2000,
     "recurrent": 3000,
     "recurrent-2": 4000,
-    "held-out": 5000,
+    "mixed-2": 5000,
     "deep": 6000,
+    "held-out": 7000,
 }
-SETS = {"tuning": ("mixed", "deep", "recurrent", "recurrent-2"), "held-out": ("held-out",)}
+SETS = {"tuning": [group for group in FIRST_SEEDS if group != "held-out"], "held-out": ["held-out"]}
 
 
 def _described(task, build, *arguments, **options):
@@ -181,7 +182,7 @@ ARCHITECTURES = {
             _reader("text", "tanh", 24, read="each"),
         ],
     },
-    "held-out": {
+    "mixed-2": {
         "plain": [
             _rows(nets.mlp, 4, "softrelu", 40),
             _rows(nets.mlp, 7, "swish", 48, functional=True),
@@ -217,6 +218,38 @@ ARCHITECTURES = {
         ],
         "zoo": [_images(zoo_nets.resnet, 1, (1, 1))],
     },
+    "held-out": {
+        "plain": [
+            _rows(nets.mlp, 3, "gelu", 56, functional=True),
+            _rows(nets.mlp, 5, "sigmoid", 40),
+            _rows(nets.mlp, 8, "softrelu", 32),
+            _rows(nets.mlp, 11, "selu", 36),
+        ],
+        "batchnorm": [
+            _rows(nets.mlp, 5, "swish", 32, batchnorm=True),
+            _rows(nets.mlp, 16, "relu", 28, batchnorm=True),
+        ],
+        "residual": [
+            _rows(_residual, 3, "elu", 32, norm="BatchNorm"),
+            _rows(_residual, 9, "gelu", 28),
+        ],
+        "highway": [
+            _rows(_highway, 5, "relu", 28, gate=0),
+            _rows(_highway, 12, "tanh", 24, gate=-1),
+        ],
+        "convolutional": [
+            _images(nets.cnn, 2, "elu", 12),
+            _images(nets.cnn, 4, "leaky", 8, functional=True),
+            _images(nets.cnn, 6, "tanh", 6),
+        ],
+        "transformer": [_text(_transformer, 1, tied=True, width=20)],
+        "recurrent": [
+            _reader(7, "tanh", 28),
+            _reader(14, "lstm", 18),
+            _reader(28, "gru", 14),
+        ],
+        "zoo": [_images(zoo_nets.vgg, (1, 1), 6)],
+    },
 }
 FAMILIES = tuple(ARCHITECTURES["mixed"])
 
@@ -233,7 +266,8 @@ def _lineups(group):
         rng = np.random.default_rng(seed)
         # "fanin" yields to the initializers that some of the zoo's models bring.
         usual = [start for start in USUAL if (family, start) != ("zoo", "fanin")]
-        usual += ["recurrent"] * group.startswith("recurrent") + ["pytorch"] * (group == "held-out")
+        usual += ["recurrent"] * group.startswith("recurrent")
+        usual += ["pytorch"] * (group in ("mixed-2", "held-out"))
         starts = [*rng.choice(usual, 2, replace=False), *rng.choice(OTHERS, 4, replace=False)]
         starts = ("he", "pytorch") if group == "deep" else starts
         yield family, [Case(architecture, str(start), seed) for start in starts]
