@@ -137,7 +137,7 @@ ARCHITECTURES = {
             _rows(nets.mlp, 30, "gelu", 32),
             _rows(nets.mlp, 12, "tanh", 32),
             _rows(nets.mlp, 3, "sigmoid", 32),
-            *(_rows(nets.mlp, depth, "relu", 48) for depth in (60, 80, 100, 120)),
+            *(_rows(nets.mlp, depth, "relu", 48) for depth in (60, 80)),
         ],
     },
     "recurrent": {
