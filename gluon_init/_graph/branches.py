@@ -16,7 +16,7 @@ from .operators import Kind
 _LONGEST_SKIP = 12
 _JOINING = Kind.SUM | Kind.CONCAT
 # These leave a skip the signal that it was. After a log or a mean, say, it is a formula's term.
-_ON_A_SKIP = Kind.TRANSPARENT | Kind.NORM | Kind.POOL | Kind.SPLIT | Kind.PICK | Kind.CONCAT
+_ON_A_SKIP = Kind.MOVING | Kind.TRANSPARENT | Kind.CONCAT | Kind.MULTIPLY | Kind.NORM | Kind.POOL
 
 
 class End(NamedTuple):

@@ -71,7 +71,7 @@ class Operator:
     stops_gradient: bool = False
     # The input that only says which values to take, and so gets no gradient.
     picks_by: int | None = None
-    # For a loss: a function of its first input that gives the same result, and an ordinary gradient.
+    # For a loss: a function of its first input with the same result, and an ordinary gradient.
     same_result: Callable[[Any], Any] | None = None
     # How many inputs make up the result, if the later ones only give a shape or a length.
     operands: int | None = None
@@ -87,8 +87,8 @@ class Operator:
     puts_samples_first: bool = False
     # Its result grows exponentially with its input.
     is_exponential: bool = False
-    # Which input says where to sample, and the values with which nothing moves, if any do.
-    positions: Callable[[Call], tuple[int, tuple[float, ...] | None]] | None = None
+    # Which input says where to sample, and the values with which nothing moves.
+    positions: Callable[[Call], tuple[int, tuple[float, ...]]] | None = None
 
 
 _NORM_ROLES: tuple[Role, ...] = ("scale", "shift", "statistic", "statistic")
@@ -147,9 +147,10 @@ _TABLE = {
     isnan isinf isfinite isposinf isneginf where_scalar2 floor_divide floor_divide_scalar
     rfloor_divide_scalar""": Operator(Kind.FUNCTION, is_flat=True),
     "dropout": Operator(Kind.DROPOUT, may_draw=True),
-    "pooling adaptiveavgpooling2d upsampling bilinearresize2d lrn pad": Operator(Kind.POOL),
+    "pooling adaptiveavgpooling2d upsampling bilinearresize2d bilinearsampler lrn pad": Operator(
+        Kind.POOL
+    ),
     "roipooling roialign": Operator(Kind.POOL, picks_by=1),
-    "bilinearsampler": Operator(Kind.POOL, positions=lambda _: (1, None)),
     "spatialtransformer": Operator(Kind.POOL, positions=lambda _: (1, _AFFINE_IDENTITY)),
     "gridgenerator": Operator(
         Kind.REDUCE,

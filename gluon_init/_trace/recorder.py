@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from dataclasses import replace
 from functools import partial
-from typing import Callable, Collection, Mapping, NamedTuple
+from typing import Callable, Collection, Dict, Mapping, Tuple
 
 import mxnet as mx
 import numpy as np
@@ -33,14 +33,12 @@ _COPIES = ("_copyto", "_npi_copyto")
 _IN_PLACE = " in place"
 _MAY_SIZE_BY_VALUES = Kind.SELECT | Kind.UNKNOWN
 
+# With the shapes of the blank parameters, in the order in which they were found.
+Trace = Tuple[Graph, Dict[Parameter, Shape]]
+
 
 class StaleTraceError(ValueError):
     """The rest of a graph was recorded for arrays of other shapes, and would read garbage."""
-
-
-class Trace(NamedTuple):
-    graph: Graph
-    blank_shapes: dict[Parameter, Shape]  # in the order in which they were found
 
 
 class Recorder:
@@ -124,7 +122,7 @@ class Recorder:
         graph = _GraphReader(tracer, held).read(inputs, outputs)
         self._usage.note_growth()
         self._on_result(result)
-        return Trace(graph, standing.shapes)
+        return graph, standing.shapes
 
 
 def is_same_program(first: Graph, second: Graph) -> bool:

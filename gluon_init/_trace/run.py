@@ -185,7 +185,7 @@ class TracedRun:
                 "net makes a new layer during its forward pass. That layer was left out, and the "
                 "net is without it again. Call the net once yourself first, so that it is whole."
             )
-        self._graph = trace.graph
+        self._graph, _ = trace
         return trace
 
     def require_registered(self) -> None:

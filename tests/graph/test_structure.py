@@ -189,6 +189,7 @@ def test_a_custom_dot_has_its_operators_fan_in(transposed, array_mode):
         (lambda n, x: x + n.a(x) + n.b(x), "ab", 1),
         (lambda n, x: joined(n.a(x), n.b(x), x, n.c(x)), "abc", 1),
         (lambda n, x: n.c(x - n.b(n.a(x))), "ab", 3),
+        (lambda n, x: x * array(range(6)) + n.a(x), "a", 1),
         # The terms of a loss, or of a distribution's formula.
         (lambda n, x: (x - n.b(n.a(x))) ** 2, "", 2),
         (lambda n, x: M().log(M().abs(x)) + n.b(n.a(x)), "", 2),
