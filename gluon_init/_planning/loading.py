@@ -22,6 +22,8 @@ from .rules import KEEP, Rules, as_dict, parse
 
 T = TypeVar("T")
 
+_FEW_RULES = 8
+
 
 def bind(choices: list[Choice], net: list[ParamInfo], force_reinit: bool) -> list[Choice]:
     """The same choices, in which each ``Pretrained`` has become one ``Loaded``."""
@@ -132,6 +134,8 @@ class _Load:
         values, *others = (sources.to_numpy(key, self.source[key]) for key in keys)
         if not all(np.array_equal(values, other) for other in others):
             self.faults[param] = f"is shared, but the source's {keys} differ"
+        if param.shape() == (1,):  # Gluon 1's spelling of a scalar
+            values = np.atleast_1d(values)
         if not (isinstance(self._given.source, str) or parameters.known_shape(param.parameter)):
             values = values.copy()  # their owner may change them before the first forward pass
         self.loaded[param] = Loaded(keys[0], values, param.layer_info().in_axis, self._given)
@@ -206,7 +210,11 @@ class _Load:
             wanted = renamed(missing[0], self._given.rename) or missing[0]
             nearest = difflib.get_close_matches(wanted, spare, cutoff=0)
             yield f"Of the source's unused names, {nearest} are nearest to '{wanted}'."
-        if 0 < len(faults) < len(self._params) and (rules := _fresh_starts(faults)):
+        rules, kept = _fresh_starts(faults), len(self._params) - len(faults)
+        if not kept or len(rules) > max(kept, _FEW_RULES):  # hardly a matter of new layers
+            if missing:
+                yield "For other names, pass rename= a function from the net's to the source's."
+        elif rules:
             yield "If these layers are new, start them by rules, ahead of any that you have:"
             yield f"    gluon_init.initialize(net, {self._given!r}, rules={rules})"
 

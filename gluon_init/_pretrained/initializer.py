@@ -3,7 +3,7 @@ from __future__ import annotations
 import json
 import os
 from itertools import chain
-from typing import Any, Callable, Mapping, Optional, Sequence, Tuple, Union
+from typing import Any, Callable, Mapping, Optional, Sequence, Union
 
 import mxnet as mx
 import numpy as np
@@ -84,7 +84,6 @@ class Pretrained(BaseInitializer):
 
     _aliases = ("pretrained",)
     _arguments = ("source", "rename", "rows", "channels")
-    _read: Optional[Tuple[object, sources.Arrays]] = None
 
     def __init__(
         self,
@@ -119,29 +118,17 @@ class Pretrained(BaseInitializer):
         return None
 
     def __call__(self, desc: str, arr: Tensor) -> None:
-        """Load the array of this name, as for a bare ``Parameter`` or a ``Module``."""
+        """Load the array of this name, as for a bare ``Parameter``. Each call reads the source."""
         self._init_weight(desc, arr)
 
     def _init_weight(self, name: str, arr: Tensor) -> None:
-        source = self._read_once()
+        source = sources.read(self.source)
         (keys,) = Finder([Names([name])], [0], source).find(self.rename)
         if not keys:
             raise ValueError(f"{self!r} cannot load '{name}': the source lacks it. Pass rename=.")
         loaded = Loaded(keys[0], sources.to_numpy(keys[0], source[keys[0]]))
         loaded.rows, loaded.channels = self.rows, self.channels if arr.ndim > 1 else None
         loaded._init_weight(name, arr)
-
-    def _read_once(self) -> sources.Arrays:
-        """A Module asks for one array at a time."""
-        if not isinstance(self.source, str):
-            return sources.read(self.source)
-        version = self.source, os.stat(self.source).st_mtime_ns, os.path.getsize(self.source)
-        if not self._read or self._read[0] != version:
-            self._read = version, sources.read(self.source)
-        return self._read[1]
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_read": None}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Pretrained):

@@ -47,7 +47,7 @@ class Loaded(BaseInitializer):
     def twin(self) -> Loaded:
         """One that shares the values, and can release them by itself."""
         twin = Loaded(self.key, self.values)
-        vars(twin).update(vars(self))
+        twin.__dict__ = {**vars(self)}
         return twin
 
     def release(self) -> None:

@@ -18,7 +18,7 @@ _SYNONYMS = {
 }
 _HAS_SYNONYM = re.compile(rf"(?<![^._])({'|'.join(_SYNONYMS)})$")
 _COUNTED = re.compile(r"([a-z]+)(\d+)_(.+)")  # as in "dense3_weight"
-_MOST_TRIALS = 400  # of a rename, which bounds the time that an error takes
+_MOST_LOOK_UPS = 60_000  # in the search for a rename, which bounds the time that an error takes
 
 
 class Names(NamedTuple):
@@ -100,14 +100,15 @@ class Finder:
             return {i: keys[0] for i, keys in found if keys and fits(i, keys[0])}
 
         best, done, trials = dict(rename), loaded(rename), 0
+        most = max(_MOST_LOOK_UPS // len(self._structural), 2)
         for index, (name, *_) in enumerate(self._structural):
-            if index in done or trials > _MOST_TRIALS:
+            if index in done or trials > most:
                 continue
             spellings = filter(None, (name, self._prefixed[index]))
             pairs = {_prefixes(n, key) for n in spellings for key in self._keys if fits(index, key)}
             # By how many arrays they load, and then by how structural they are.
             scores = defaultdict(list)
-            for old, new in sorted(filter(None, pairs), key=lambda p: len(p[0]))[:_MOST_TRIALS]:
+            for old, new in sorted(filter(None, pairs), key=lambda p: (*map(len, p), p))[:most]:
                 trial, trials = {**best, old: new}, trials + 1
                 if done.keys() <= (found := loaded(trial)).keys() or not any(best):
                     scores[len(set(found.values())), name.startswith(old)].append((trial, found))

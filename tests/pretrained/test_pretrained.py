@@ -274,8 +274,21 @@ def test_a_rename_is_suggested_only_where_one_is_best():
     assert "rename={'0.': 'fc1.', '1.': 'fc2.'}" in refusal(dense(2, 3, 4), Pretrained(source))
     source = random(q__weight=(3, 3), q__bias=(3,), k__weight=(3, 3), k__bias=(3,))
     message = refusal(dense(3, 3, 3), Pretrained(source))
-    assert "rename=" not in message
+    assert "rename={" not in message
     assert "'k.weight'" in message
+
+
+def test_no_rule_is_suggested_that_would_throw_most_of_the_source_away():
+    source = {**source_of(dense(*[2] * 12)), **random(stem__weight=(2, 3))}
+    message = refusal(Holder(stem=nn.Dense(2), a=dense(*[4] * 12)), Pretrained(source))
+    assert "rules=" not in message
+    assert "pass rename= a function" in message
+
+
+def test_a_scalar_fills_a_parameter_of_one_value():
+    net = nn.PReLU()
+    net.initialize(Pretrained({"alpha": 0.5}))
+    assert values(net.alpha).tolist() == [0.5]
 
 
 @pytest.mark.parametrize("layer", [lambda: nn.Dense(3), nn.BatchNorm, nn.LayerNorm])
