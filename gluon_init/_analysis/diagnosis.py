@@ -90,7 +90,7 @@ def _report(run: TracedRun, loss: Loss | None, net: ModelGraph) -> Report:
     problems, cautions = wiring.check(evidence, loss)
     if not problems:
         problems, about_the_start = judge(evidence)
-        cautions += about_the_start
+        cautions = [] if problems else cautions + about_the_start  # they may be its effects
     if losses and not losses.is_finite:
         has_overflowed = not all(math.isfinite(stats[value].variance) for value in net.outputs)
         if not (problems and (has_overflowed or math.isfinite(losses.constant.loss))):

@@ -47,14 +47,15 @@ def check(evidence: Evidence, loss: Loss | None) -> tuple[list[Problem], list[st
     cut = trainable(needed - excused)
     problems, cautions = ([_cut(evidence, needed - excused, cut)], []) if cut else _lost(evidence)
     if not run.training:  # a prediction may end in steps that training leaves out
-        problems, cautions = [], [*(problem.message for problem in problems), *cautions]
+        cautions += [f"Ignore this if training skips the step. {one.message}" for one in problems]
+        problems = []
 
     used = set(trainable(needed))
     if unused := [n for p, n in run.names.items() if not parameters.is_frozen(p) and n not in used]:
         cautions.append(
             f"The output does not depend on {listed(unused)}. Such a parameter cannot learn, and "
             "Trainer.step raises an error about its stale gradient. Call its layer in your forward "
-            f"pass and use the result, or remove it. {_OR_FREEZE}"
+            f"pass and use the result, without attach_grad(), or remove it. {_OR_FREEZE}"
         )
     if loss and evidence.losses and (read := evidence.losses.read):
         problems += _squashed_twice(evidence, loss, read)
@@ -131,7 +132,7 @@ def _layer_before(evidence: Evidence, value: Value) -> str | None:
 
 
 def _lost(evidence: Evidence) -> tuple[list[Problem], list[str]]:
-    """A gradient that ends at an operator that is not known, or at a factor of 0."""
+    """A gradient that ends at an operator that is not known, or at one that is flat just now."""
     net = evidence.net
     # A layer that runs several times needs a gradient at only one of its calls.
     taught = {m.layer.weights for m in evidence.measured if m.value not in evidence.never_reached}
@@ -149,9 +150,9 @@ def _lost(evidence: Evidence) -> tuple[list[Problem], list[str]]:
     )
     if op.kind is Kind.UNKNOWN:
         return [_problem(at.name, fault, f"Give that operator a backward step. {_OR_FREEZE}")], []
-    # A schedule may raise a factor later. Dead units and zero weights are faults of the start.
-    is_factor = op.kind in Kind.SCALE | Kind.MULTIPLY and len(net.flow.data_inputs(op)) == 1
-    return [], [f"{fault} Check any mask or factor of 0."] * is_factor
+    # A schedule may raise a factor, and other data may wake a unit.
+    is_elementwise = op.kind in Kind.ELEMENTWISE and len(net.flow.data_inputs(op)) == 1
+    return [], [f"{fault} Check for dead units, and for a mask or factor of 0."] * is_elementwise
 
 
 def _squashed_twice(evidence: Evidence, loss: Loss, read: list[Value]) -> Iterable[Problem]:
@@ -162,7 +163,7 @@ def _squashed_twice(evidence: Evidence, loss: Loss, read: list[Value]) -> Iterab
         value = flow.source(output, Kind.REARRANGING | Kind.SPLIT | Kind.DROPOUT)
         op = flow.producer.get(value)
         name = curves[value].name if value in curves else op and _name(op)
-        if name in _SQUASHING and (again := _applied_by_loss(evidence, loss, output)):
+        if name in _SQUASHING and (again := _applied_by_loss(evidence, loss, output, name)):
             place = _layer_before(evidence, value) or "output"
             fault = (
                 f"The output is squashed twice: the net applies a {name} after '{place}', and the "
@@ -172,7 +173,7 @@ def _squashed_twice(evidence: Evidence, loss: Loss, read: list[Value]) -> Iterab
             yield _problem(place, fault, change)
 
 
-def _applied_by_loss(evidence: Evidence, loss: Loss, output: Value) -> str | None:
+def _applied_by_loss(evidence: Evidence, loss: Loss, output: Value, own: str) -> str | None:
     """The gradient of a cross-entropy of logits z is w·(f(z) − target), which gives f away."""
     run, net = evidence.run, evidence.net
     outputs = net.flow.graph.outputs
@@ -182,8 +183,8 @@ def _applied_by_loss(evidence: Evidence, loss: Loss, output: Value) -> str | Non
     def gradient_at(point: Array) -> Array:
         arrays = [point if value == output else given[value] for value in outputs]
         _, found = loss([mx.nd.array(a, context, given[v].dtype) for v, a in zip(outputs, arrays)])
-        own = (one.asnumpy() for v, one in zip(outputs, found) if v == output and one is not None)
-        return np.asarray(sum(own, np.zeros_like(point)))
+        sent = (one.asnumpy() for v, one in zip(outputs, found) if v == output and one is not None)
+        return np.asarray(sum(sent, np.zeros_like(point)))
 
     try:
         base, *others = run.interpreting(net, lambda: list(map(gradient_at, points)))
@@ -196,7 +197,10 @@ def _applied_by_loss(evidence: Evidence, loss: Loss, output: Value) -> str | Non
         left, right = (others[0] - base) * (two - start), (others[1] - base) * (one - start)
         if np.linalg.norm(left - right) < 0.02 * np.linalg.norm(left):
             return "softmax" if index else "sigmoid"
-    return None
+    # Other losses of a softmax, such as CTC, do not change if all classes rise together.
+    sums = (np.linalg.norm(base.sum(axis)) for axis in range(1, base.ndim))
+    is_blind = any(total < 1e-4 * np.linalg.norm(base) for total in sums)
+    return "softmax" if is_blind and own == "softmax" else None
 
 
 def _problem(place: str, fault: str, change: str) -> Problem:

@@ -162,8 +162,9 @@ def test_layers_behind_a_branch_that_starts_at_zero(zero):
     assert_clean(started(net.own("gate", shape=(1,), init="ones"), rules={zero: 0, "head": 0}))
 
 
-def test_a_factor_of_zero_may_be_a_schedule():
-    report = diagnose(wired(lambda net, x: net.head(joined(x, 0 * net.body(x)))), X)
+@pytest.mark.parametrize("step", [lambda h: 0 * h, lambda h: (h + 99).clip(0, 1)])
+def test_a_side_path_that_is_flat_for_now_gets_a_caution(step):
+    report = diagnose(wired(lambda net, x: net.head(joined(x, step(net.body(x))))), X)
     assert report.ok
     assert "No gradient reaches 'body.1'" in report.cautions[0]
 
@@ -217,6 +218,12 @@ def test_an_output_that_is_squashed_twice(squash, loss):
     problem = miswiring(ending_in(SQUASHES[squash]), loss=OF_LOGITS[loss]())
     assert problem.layer == "head"
     assert f"the loss applies a {loss.split()[-1]}" in problem.message
+
+
+def test_a_softmax_before_a_loss_that_is_no_cross_entropy():
+    net = ending_in(lambda u: F().softmax(u.reshape(8, 8, 4)))
+    problem = miswiring(net, loss=with_targets(losses.CTCLoss(), [[0, 1]] * 8))
+    assert "the loss applies a softmax" in problem.message
 
 
 @pytest.mark.parametrize(

@@ -86,18 +86,11 @@ def _death(at: Measured, clause: str) -> Fault:
     return Fault("dead", at, figure)
 
 
-def faint_or_dead(evidence: Evidence) -> list[str]:
-    """Cautions."""
-    found = []
+def faint(evidence: Evidence) -> list[str]:
+    """A caution."""
     signal = min((evidence.stats[value].signal for value in _features(evidence)), default=1)
-    if signal < FAINT and not _is_shallow(evidence):
-        found.append(
-            f"The last layer's input hardly differs between samples: its variance is {signal:.2g}. "
-            "Adam can train from there, but plain SGD may not."
-        )
-    if dead := first(evidence.layers, lambda m: m.record.dead == 1):
-        found.append(
-            f"All the ReLU units of '{dead.name}' are off for this batch, so it will not learn "
-            "from such data. The rest of the net can."
-        )
-    return found
+    text = (
+        f"The last layer's input hardly differs between samples: its variance is {signal:.2g}. "
+        "Adam can train from there, but plain SGD may not."
+    )
+    return [text] * (signal < FAINT and not _is_shallow(evidence))

@@ -17,7 +17,7 @@ CHECKS = (
     attention.collapsed,
     lost_signal.dying,
 )
-_CAUTIONS = (excess.large_output, lost_signal.faint_or_dead, recurrence.short_memory)
+_CAUTIONS = (excess.large_output, lost_signal.faint, recurrence.short_memory)
 
 
 def judge(evidence: Evidence) -> tuple[list[Problem], list[str]]:
