@@ -116,8 +116,13 @@ def history(seed):
         if not problems or problems[0].fix.startswith("#"):
             return found
         found.append([(problem.kind, problem.layer, problem.fix) for problem in problems])
-        for problem in problems:
-            exec(problem.fix, names)
+        try:
+            for problem in problems:
+                exec(problem.fix, names)
+        except ValueError as error:  # as above, where a chain of exp overflows from any usual start
+            if "has variance nan" not in str(error):
+                raise
+            break
     return found
 
 
