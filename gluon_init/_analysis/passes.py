@@ -23,7 +23,7 @@ class Replay:
     def __init__(self, net: ModelGraph, with_dropout: bool = True) -> None:
         predicting = set() if with_dropout else set(filter(is_noisy, net.flow.graph.operations))
         self.arrays = Interpreter(net.flow.graph, net.flow.data, predicting)
-        self._net, self._probes = net, Probes()
+        self._net, self._probes = net, Probes(net.flow.graph)
         self._recorded = net.reached | net.flow.descendants(net.reached.intersection(net.outputs))
 
     def forward(

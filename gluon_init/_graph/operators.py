@@ -137,7 +137,7 @@ _TABLE = {
     """activation relu sigmoid tanh softsign hard_sigmoid erf mish log_sigmoid clip maximum minimum
     maximum_scalar minimum_scalar abs absolute sqrt rsqrt cbrt reciprocal log log1p log2
     log10 sin cos arctan square power power_scalar rdiv_scalar rtrue_divide_scalar
-    smooth_l1 gamma gammaln round_ste sign_ste""": Operator(Kind.FUNCTION),
+    smooth_l1 mod mod_scalar gamma gammaln round_ste sign_ste""": Operator(Kind.FUNCTION),
     "where where_lscalar where_rscalar": Operator(Kind.FUNCTION, picks_by=0),
     "exp expm1 rpower_scalar sinh cosh": Operator(Kind.FUNCTION, is_exponential=True),
     """sign round rint floor ceil trunc fix logical_not logical_and logical_or equal not_equal

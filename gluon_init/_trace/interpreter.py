@@ -146,7 +146,8 @@ class Probes:
     after a convolution its callback races with MXNet's engine and at times reads garbage.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, graph: Graph) -> None:
+        self._parameters = graph.parameters
         self._probes: dict[Value, Tensor] = {}
         self._zeros: dict[tuple[object, ...], Tensor] = {}
 
@@ -161,7 +162,9 @@ class Probes:
         probe = self._probes[value] = arrays.alias(self._zeros[kind])
         mx.autograd.mark_variables(probe, self._zeros[kind])  # autograd.grad never writes there
         was_recording = mx.autograd.set_recording(True)
-        (tapped,) = invoke("elemwise_add", {}, [array, probe])
+        # The quicker sum fails on a grouped kernel that MKL-DNN has reordered for a prediction.
+        add = "broadcast_add" if value in self._parameters else "elemwise_add"
+        (tapped,) = invoke(add, {}, [array, probe])
         mx.autograd.set_recording(was_recording)
         return tapped
 
