@@ -47,7 +47,7 @@ def auto_initialize(
     A layer whose result goes into an ``exp``   small
     A recurrent layer                           :class:`Recurrent`, for the batch's length
     A highway gate                              :meth:`HighwayBias.for_depth`
-    The end of one of many residual branches    small
+    One of many residual branches               small, above all in its last layer
     A deep stack of ReLU, GELU and their kin    :class:`LooksLinear`, scaled on the batch
     A deep stack of tanh, sigmoid and others    :class:`DeltaOrthogonal`, scaled and centred
     ==========================================  ===============================================

@@ -21,6 +21,7 @@ from .starts import Given, Start, Starts, weights_at
 _DEEP = 8
 _MANY_BRANCHES = 4
 _ALL_BRANCHES = 0.1  # the share of one plain branch's variance that they add together
+_IN_BRANCH = 0.5  # the gain of a branch's other layers
 _GENTLE = 0.2  # a mean square that keeps tanh and sigmoid nearly linear, and the first steps small
 _KEEPS_UNITS = Kind.COPY | Kind.AFFINE | Kind.DROPOUT | Kind.NORM
 
@@ -38,6 +39,11 @@ def residual_branches(net: ModelGraph, given: Given) -> Starts:
             yield end.scale, Start(mx.init.Constant(gain), reason)
         elif not end.is_normed:
             yield from weights_at(net, end.layer, gain, reason)
+    # Adam soon regrows a small last layer, and what that then adds depends on the layers before it.
+    reason = "It lies in one of many residual branches, so it starts at half the usual size."
+    for layer in dict.fromkeys(layer for branch in branches for layer in branch.layers):
+        for weight, start in () if layer.norm else weights_at(net, layer, _IN_BRANCH, reason):
+            yield weight, start._replace(yields=True)
 
 
 def deep_stack(net: ModelGraph, given: Given) -> Starts:

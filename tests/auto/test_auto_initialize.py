@@ -107,7 +107,7 @@ def test_many_residual_branches_add_little_to_the_stream(norm, array_mode):
     net.add(*(block() for _ in range(20)))
     auto_initialize(net, x)
     with mx.autograd.train_mode():
-        assert 0.02 < (net(x) - x).asnumpy().var() < 0.2
+        assert 0.005 < (net(x) - x).asnumpy().var() < 0.2
 
 
 def test_a_constant_factor_before_a_hidden_activation_is_part_of_the_weight():
