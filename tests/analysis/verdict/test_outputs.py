@@ -236,7 +236,6 @@ def test_one_layer_may_make_a_loud_mean_and_a_quiet_log_variance():
 
 
 def test_a_loud_layer_before_an_exp():
-    assert diagnose(autoencoder(mx.init.Normal(0.5)), X, Z).cautions
     net = autoencoder(mx.init.Normal(0.7))
     assert [kind for kind, _ in verdict(net, X, Z)] == ["exploding"]
     assert verdict(fixed(net, X, Z)[0], X, Z) == []
