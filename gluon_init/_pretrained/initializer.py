@@ -31,18 +31,18 @@ class Pretrained(BaseInitializer):
 
     Parameters
     ----------
-    source : path, mapping or Block
+    source
         A ``.params`` file from ``save_parameters``, ``export`` or a Module's checkpoint, a
         ``.safetensors`` or ``.npz`` file, a mapping of names to arrays, or another net. It is read
         when a net is initialized. Values are cast to the net's dtype, from bfloat16 too.
-    rename : dict or callable, optional
+    rename
         Turns a name in the net, as ``save_parameters`` writes it, into the name in the source. A
         dict replaces the longest prefix that it has, as ``{"0.": ""}`` does for a wrapped body. A
         function returns the new name. ``gamma`` and ``beta`` also find ``weight`` and ``bias``.
-    rows : sequence of int, optional
+    rows
         For each row of the net's weights and biases, the source's row. A −1 is a new row, which
         is drawn near the mean of the source's rows.
-    channels : sequence of int, optional
+    channels
         For each input channel of the source's weight, the net's channel that feeds it. The weights
         of channels that are fed alike are summed, and a channel that feeds none starts at 0.
 
