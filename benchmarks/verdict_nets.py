@@ -26,11 +26,14 @@ FIRST_SEEDS = {
     "mixed": 2000,
     "recurrent": 3000,
     "recurrent-2": 4000,
-    "mixed-2": 5000,
+    "held-out": 5000,
     "deep": 6000,
-    "held-out": 7000,
+    "held-out-2": 7000,
 }
-SETS = {"tuning": [group for group in FIRST_SEEDS if group != "held-out"], "held-out": ["held-out"]}
+SETS = {
+    "tuning": ("mixed", "deep", "recurrent", "recurrent-2"),
+    "held-out": ("held-out", "held-out-2"),
+}
 
 
 def _described(task, build, *arguments, **options):
@@ -182,7 +185,7 @@ ARCHITECTURES = {
             _reader("text", "tanh", 24, read="each"),
         ],
     },
-    "mixed-2": {
+    "held-out": {
         "plain": [
             _rows(nets.mlp, 4, "softrelu", 40),
             _rows(nets.mlp, 7, "swish", 48, functional=True),
@@ -218,7 +221,7 @@ ARCHITECTURES = {
         ],
         "zoo": [_images(zoo_nets.resnet, 1, (1, 1))],
     },
-    "held-out": {
+    "held-out-2": {
         "plain": [
             _rows(nets.mlp, 3, "gelu", 56, functional=True),
             _rows(nets.mlp, 5, "sigmoid", 40),
@@ -267,7 +270,7 @@ def _lineups(group):
         # "fanin" yields to the initializers that some of the zoo's models bring.
         usual = [start for start in USUAL if (family, start) != ("zoo", "fanin")]
         usual += ["recurrent"] * group.startswith("recurrent")
-        usual += ["pytorch"] * (group in ("mixed-2", "held-out"))
+        usual += ["pytorch"] * (group in SETS["held-out"])
         starts = [*rng.choice(usual, 2, replace=False), *rng.choice(OTHERS, 4, replace=False)]
         starts = ("he", "pytorch") if group == "deep" else starts
         yield family, [Case(architecture, str(start), seed) for start in starts]

@@ -43,7 +43,7 @@ def chaotic(evidence: Evidence) -> Fault | None:
 
 
 def _limit(evidence: Evidence) -> float:
-    if evidence.has_skips:
+    if 2 * len(evidence.trunk) < len(evidence.layers):
         return _WITH_SKIPS
     return _OVER_SPACE if any("convolution" in m.layer.kind for m in evidence.trunk) else _PLAIN
 

@@ -67,7 +67,6 @@ class Evidence:
         real = [b for b in net.branches if net.flow.source(b.skip, Kind.TRANSPARENT) not in zeros]
         bypassed = {layer for branch in real for layer in branch.layers}
         self.trunk = [m for m in self.layers if m.layer not in bypassed]
-        self.has_skips = 2 * len(self.trunk) < len(self.layers)  # round most layers
         # The typical size of the largest output, and how much it differs between samples.
         self.size = float(np.max([stats[value].mean_square for value in net.outputs])) ** 0.5
         self.spread = max(stats[value].signal for value in net.outputs) ** 0.5

@@ -10,9 +10,9 @@ from ..first_loss import Losses
 from ..measurements import Measured
 from .evidence import LOUD, ORDINARY, Evidence, Fault, advice, first, saturation
 
-# The typical size of a last layer's weighted sum, up to which the tuning nets recover at a small
-# learning rate: with skip connections, without, and where that layer's own weights are the cause.
-_HOPELESS, _HOPELESS_IF_PLAIN, _EXCESSIVE = 3e3, 300, 35
+# The typical size of a last layer's weighted sum. Up to the first figure, the tuning nets recover
+# at a small learning rate. The second holds where that layer's own weights are the cause.
+_HOPELESS, _EXCESSIVE = 3e3, 35
 # The user's loss above the best constant's, as a multiple of ``Constant.scale``. Xavier's start
 # trains from 4 on raw regression targets and from 12 on rare labels, but more slowly than it could.
 _EXCESSIVE_RATIO, _NOTABLE_RATIO = 50, 3
@@ -29,7 +29,6 @@ def too_large(evidence: Evidence) -> Fault | None:
     is_telling = losses and (not math.isnan(losses.first) or size**2 > ORDINARY)
     if losses and is_telling and math.isfinite(losses.constant.loss):
         return _by_loss(evidence, losses)
-    limit = _HOPELESS if evidence.has_skips else _HOPELESS_IF_PLAIN
     for at in evidence.last:
         read = evidence.stats[at.layer.input].mean_square ** 0.5
         effect = f" '{at.name}' turns values of about {read:.3g} into {at.size:.3g}."
@@ -38,7 +37,7 @@ def too_large(evidence: Evidence) -> Fault | None:
             loud = (m for m in evidence.last if m.size > _LOUDEST_USUAL)
             return _at_the_end(evidence, Fault("exploding", at, figure), loud)
         # Running statistics promise features of ordinary size.
-        if at.size > (_EXCESSIVE if evidence.net.has_stored_statistics else limit):
+        if at.size > (_EXCESSIVE if evidence.net.has_stored_statistics else _HOPELESS):
             return _explosion(evidence, effect)
     # What is done to a sound result at the very end, as in out * 77 + 152, is done on purpose.
     if evidence.spread > _HOPELESS and any(m.size > _LOUDEST_USUAL for m in evidence.last):
