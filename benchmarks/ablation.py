@@ -75,7 +75,7 @@ ABLATIONS = {
     "deep stack": (_without(depth.deep_stack), ["50 ReLU layers", "50 sigmoid layers"]),
     "residual branches": (
         _without(depth.residual_branches),
-        ["50 residual blocks", "GluonCV ResNet", "gluonnlp BERT", "vision transformer"],
+        ["50 residual blocks", "GluonCV ResNet"],
     ),
     "recurrent layers": (
         _without(gates.recurrent_layers),

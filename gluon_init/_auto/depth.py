@@ -19,7 +19,7 @@ from .starts import Given, Start, Starts, weights_at
 
 # From this many layers in a row on, random weights shrink and distort the signal too much.
 _DEEP = 8
-_MANY_BRANCHES = 4
+_MANY_BRANCHES = 6
 _ALL_BRANCHES = 0.1  # the share of one plain branch's variance that they add together
 _IN_BRANCH = 0.5  # the gain of a branch's other layers
 _GENTLE = 0.2  # a mean square that keeps tanh and sigmoid nearly linear, and the first steps small

@@ -55,8 +55,10 @@ _BY_ROLE: dict[Role, Start] = {
 
 def plain_starts(net: ModelGraph, given: Given) -> Starts:
     """For each parameter whose use is understood. The first start for one is the one to take."""
-    for layer in net.layers:
-        if layer.kind == "embedding":
+    lookups = [layer for layer in net.layers if layer.kind == "embedding"]
+    # Tables of ids start small. One of positions must not drown those, nor be drowned by data.
+    if any(layer.input in net.flow.data for layer in lookups):
+        for layer in lookups:
             width = net.flow.shapes[layer.pre_activation][layer.unit_axis]
             yield from ((table, _table_start(width)) for table in layer.weights)
     loaded = (one for one in net.layers if any(weight in given.loaded for weight in one.weights))

@@ -67,7 +67,9 @@ def test_a_deep_rectifier_stack_starts_as_a_linear_map(activation, functional):
     assert left.std() > 0.2
 
 
-@given(widths=st.lists(st.sampled_from([4, 6, 8]), min_size=10, max_size=14), scale=st.floats(0.3, 3))
+@given(
+    widths=st.lists(st.sampled_from([4, 6, 8]), min_size=10, max_size=14), scale=st.floats(0.3, 3)
+)
 @settings(max_examples=10)
 def test_a_deep_stack_of_even_widths_keeps_the_signal(widths, scale):
     net = stack(*(nn.Dense(width, "relu") for width in widths), nn.Dense(3))
@@ -405,3 +407,14 @@ def test_a_block_that_initializes_a_part_of_itself_is_no_left_over_call():
     net = stack(nn.Dense(8, "relu"), nn.Dense(1))
     net[0].initialize()
     assert [entry.name for entry in auto_initialize(net, X) if not entry.initializer] == ["0.bias"]
+
+
+@pytest.mark.parametrize(("has_ids", "std"), [(True, 0.35 / 10), (False, (2 / 200) ** 0.5)])
+def test_a_table_of_positions_is_small_only_beside_one_of_ids(has_ids, std):
+    def wiring(net, x):
+        return net.first(x) + net.positions(array(np.arange(99)))
+
+    first = nn.Embedding(100, 100) if has_ids else nn.Dense(100)
+    net = Wired(wiring=wiring, first=first, positions=nn.Embedding(100, 100))
+    auto_initialize(net, np.arange(99) if has_ids else X[:99], seed=0)
+    assert values(net.positions.weight).std() == pytest.approx(std, rel=0.02)
