@@ -172,7 +172,9 @@ class Additions:
         given, own = self._given, (*layer.weights, *layer.biases)
         settled = [parameter for parameter in own if parameter not in given.new]
         has_offset = layer.kind == "embedding" or any(bias in given.new for bias in layer.biases)
-        if layer.is_recurrent or (level and not has_offset) or not all(map(given.is_zero, settled)):
+        if layer.is_recurrent or (layer.gates and not layer.is_only_gates):
+            return None  # its units play different parts, which one level cannot suit
+        if (level and not has_offset) or not all(map(given.is_zero, settled)):
             return None
         found = dict(held_at(layer, level, _KEEPS_OUTPUT))
         if not level and self._has_zero_factor(layer.input):

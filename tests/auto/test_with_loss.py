@@ -79,13 +79,20 @@ def test_a_slow_search_shows_progress_on_a_terminal(monkeypatch):
         (lambda u: u, lambda u: M().exp(u) - 3 * u),
         (lambda u: u, lambda u: losses.HingeLoss()(u, array(0 * TARGETS + 1))),
         (lambda u: F().relu(u), lambda u: u**2),
+        (lambda u: u, lambda u: losses.SoftmaxCELoss()(u, array(np.zeros(len(X))))),
     ],
-    ids=["Poisson", "a hinge with one class", "a ReLU and targets of 0"],
+    ids=[
+        "Poisson",
+        "a hinge with one class",
+        "a ReLU and targets of 0",
+        "a softmax with one class",
+    ],
 )
 def test_the_head_has_one_modest_scale_whatever_the_loss(ending, loss):
     net = Wired(wiring=lambda n, x: ending(n.body(x)), body=regressor())
     auto_initialize(net, X, loss=loss, seed=0)
     assert 0.05 < net.body(array(X)).asnumpy().std(axis=0).mean() < 1
+    assert diagnose(net, X, loss=loss).ok
 
 
 def test_embeddings_stay_apart_where_every_pair_matches():

@@ -61,7 +61,7 @@ def test_calibrate_reaches_berts_attention(bert, bert_batch):
 def test_auto_initialize_understands_bert(bert, bert_batch):
     entries = auto_initialize(bert, *bert_batch, seed=0)
     assert not any("not understood" in entry.note for entry in entries)
-    assert sum("residual branch" in entry.reason for entry in entries) == 6
+    assert sum("ends one of many" in entry.reason for entry in entries) == 6
     assert diagnose(bert, *bert_batch).ok
 
 
@@ -110,14 +110,14 @@ def test_a_translator_with_shared_tables(nlp):
     )
     batch = TOKENS, TOKENS[:, 1:], None, None
     entries = auto_initialize(net, *batch, seed=0)
-    assert sum("residual branch" in entry.reason for entry in entries) == 10
+    assert sum("ends one of many" in entry.reason for entry in entries) == 10
     assert_read_and_sound(diagnose(net, *batch))
 
 
 def test_fixed_positions_do_not_make_a_transformer_look_pretrained(nlp):
-    encoder = nlp.model.TransformerEncoder(num_layers=2, units=16, hidden_size=32, num_heads=2)
+    encoder = nlp.model.TransformerEncoder(num_layers=3, units=16, hidden_size=32, num_heads=2)
     entries = auto_initialize(encoder, normal(8, 5, 16))
-    assert sum("residual branch" in entry.reason for entry in entries) == 4
+    assert sum("ends one of many" in entry.reason for entry in entries) == 6
 
 
 _HOURLY = {"freq": "H", "prediction_length": 6, "context_length": 12}
