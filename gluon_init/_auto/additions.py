@@ -63,7 +63,8 @@ class Additions:
             return False
         self.joined |= self._parameters_behind(touched)
         level = 1 / self._factor_beside(op) if op.kind is Kind.MULTIPLY else 0
-        self.originals[op.outputs[0]] = intact, level or 1
+        original = intact if level else self._unmixed(intact, touched)
+        self.originals[op.outputs[0]] = original, level or 1
         self.starts.update(self._all_at(touched, level) or {})
         return True
 
@@ -82,6 +83,12 @@ class Additions:
             if value in self._after or (result in self._before and is_main_path):
                 return value
         return None
+
+    def _unmixed(self, intact: Value, touched: list[Value]) -> Value:
+        """In ``0.8 * h + 0.2 * new(h)``, the first factor has come with the new part."""
+        unscaled = self._flow.source(intact, Kind.SCALE)
+        read = self._flow.ancestors(*touched, back_to=unscaled)
+        return unscaled if unscaled in read and intact not in read else intact
 
     def _passes_on(self, op: Operation) -> bool:
         """If this is a new layer just before a loaded one, start it as the identity."""

@@ -110,8 +110,9 @@ def test_a_new_vector(change):
     [
         (lambda n, h, _: h * F().sigmoid(n.up(n.down(h))), 0.005, 0.03),
         (lambda n, h, _: h + F().sigmoid(n.up(h)), 0.1, 9),
+        (lambda n, h, _: 0.8 * h + 0.2 * n.up(h), 0.05, 0.3),
     ],
-    ids=["a squeeze-and-excite gate", "a branch that cannot be 0"],
+    ids=["a squeeze-and-excite gate", "a branch that cannot be 0", "a mix"],
 )
 def test_the_plan_says_how_far_the_output_moved(change, least, most):
     net, before = extended(change)
