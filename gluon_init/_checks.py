@@ -89,7 +89,7 @@ def numbers(name: str, value: Any) -> np.ndarray[Any, Any]:
         except (TypeError, ValueError) as error:
             fault = error
     for label, column in value.items() if hasattr(value, "columns") else ():
-        numbers(f"column {label!r} of {name}", column)
+        numbers(f"column {label!r} of {name}", np.asarray(column, object))  # as in the whole table
     raise TypeError(
         f"{name} is not an array of numbers: {fault}. "
         "Encode such values as numbers, or leave them out."
