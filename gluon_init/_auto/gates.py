@@ -17,17 +17,19 @@ from .._initializers.recurrent import Recurrent
 from .._mx.protocols import Array
 from .starts import Given, Start, Starts, constant
 
+_SHORT_MEMORY = 3  # steps
+
 
 def recurrent_layers(net: ModelGraph, given: Given) -> Starts:
-    """Orthogonal state matrices, and gates that remember for up to the batch's length."""
+    """Orthogonal state matrices, and gates that remember for up to the sequences' length."""
     calls = Counter(layer.weights for layer in net.layers)
     # A cell's first call starts from a constant, which may hide gates, so its last one counts.
     for layer in {one.weights: one for one in net.layers if one.is_recurrent}.values():
         steps = net.flow.shapes[layer.input][0] if layer.is_fused_rnn else calls[layer.weights]
-        if any(_predicts_each_step(net, head, steps) for head in net.heads):
-            continue  # there the last few steps count most, and slow gates would muffle them
-        longest = max(steps, 3)
-        reason = f"It is recurrent, and starts so that its state can last for {steps} steps."
+        # Where each step makes a prediction, the last few count most, and slow gates muffle them.
+        is_short = any(_predicts_each_step(net, head, steps) for head in net.heads)
+        longest = _SHORT_MEMORY if is_short else max(steps, _SHORT_MEMORY)
+        reason = f"It is recurrent, and starts so that its state can last for {longest} steps."
         if layer.is_fused_rnn and layer.biases:
             start = Start(Recurrent(longest), reason)
             yield from ((parameter, start) for parameter in (*layer.weights, *layer.biases))

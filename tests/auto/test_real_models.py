@@ -1,5 +1,7 @@
 """``auto_initialize`` on models from GluonTS, GluonCV and gluonnlp."""
 
+from functools import partial
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -21,15 +23,19 @@ def test_a_net_that_returns_its_loss_starts_no_worse_than_from_xavier(name, nlp)
 
     family = MODELS[name]
 
-    def first_loss(net):
-        return family.loss(net(*family.batch)).asnumpy().mean()
+    def first_loss(start):
+        """The median of five draws, since one draw can double it."""
+        nets = map(start, range(5))
+        return np.median([family.loss(net(*family.batch)).asnumpy().mean() for net in nets])
 
-    plain, with_loss = family.net(), family.net()
-    auto_initialize(plain, *family.batch, seed=0)
-    auto_initialize(with_loss, *family.batch, loss=family.loss, seed=0)
-    assert max(abs(found).max() for found in all_values(plain).values()) < 2
-    assert first_loss(plain) < 1.5 * first_loss(family.xavier())
-    assert first_loss(with_loss) < first_loss(family.xavier())
+    def auto(seed, **options):
+        net = family.net()
+        auto_initialize(net, *family.batch, seed=seed, **options)
+        return net
+
+    assert max(abs(found).max() for found in all_values(auto(0)).values()) < 2
+    assert first_loss(auto) < 1.5 * first_loss(family.xavier)
+    assert first_loss(partial(auto, loss=family.loss)) < first_loss(family.xavier)
 
 
 def test_outputs_of_bert_that_the_loss_does_not_read_are_not_fitted(bert, bert_batch):
