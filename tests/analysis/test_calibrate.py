@@ -59,6 +59,7 @@ def test_from_any_scale_and_then_nothing_more(gain, target):
     assert [record.factor for record in calibrate(net, X, target=target)] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_deep_net_goes_from_chance_to_trained():
     def make():
         return started(digits.plain_net(20, width=32))

@@ -64,6 +64,7 @@ def test_equal_filters_on_different_channels_are_no_duplicates():
     assert diagnose(layer, normal(8, 4, 3)).layers[0].duplicates == 0
 
 
+@pytest.mark.slow
 def test_gradients_through_convolutions_are_repeatable():
     layers = (nn.Conv2D(8, 3, padding=1, activation="tanh") for _ in range(20))
     net, x = started(stack(*layers), FanIn("tanh")), normal(32, 1, 8, 8)
