@@ -93,7 +93,7 @@ def last_layers(net: ModelGraph, outputs: Collection[Value] = ()) -> list[Layer]
 
 def _outputs_read(net: ModelGraph, loss: Loss) -> list[Value]:
     outputs = net.flow.graph.outputs
-    arrays = values_of(net, outputs)
+    arrays = _tensors_of(net, outputs)
     # Off 0, where a head that starts silent may show no slope.
     _, found = loss([mx.nd.add(arrays[value], _NEARLY_ZERO) for value in outputs])
     return [value for value, gradient in zip(outputs, found) if gradient is not None]
@@ -155,7 +155,7 @@ class _Tail:
             if is_needed and not later.isdisjoint(op.inputs):
                 operations.append(op)
                 wanted.update(op.inputs)
-        self._arrays = values_of(net, wanted)
+        self._arrays = _tensors_of(net, wanted)
         self._graph = replace(graph, operations=tuple(reversed(operations)), parameters={})
 
     def first_point(self) -> Point:
@@ -219,7 +219,7 @@ class _Tail:
         return shift.reshape(self._net.flow.parameter_shapes[parameter] if shift.size > 1 else ())
 
 
-def values_of(net: ModelGraph, wanted: Collection[Value]) -> dict[Value, Tensor]:
+def _tensors_of(net: ModelGraph, wanted: Collection[Value]) -> dict[Value, Tensor]:
     """Run the recorded pass, inside ``run.interpreting``, for these of its arrays."""
     interpreter = Interpreter(net.flow.graph, net.flow.data)
     for _ in interpreter.steps(wanted):

@@ -7,7 +7,7 @@ from typing import Collection, Mapping
 
 import numpy as np
 
-from .._analysis.constant_prediction import values_of
+from .._analysis.passes import values_of
 from .._graph.model import ModelGraph
 from .._graph.nodes import Value
 from .._graph.operators import Kind
@@ -60,13 +60,13 @@ def _restore_lengths(run: TracedRun, net: ModelGraph, new: set[Parameter]) -> di
         if any(flow.is_made_by(v, Kind.NORM | Kind.REDUCE) for v in flow.ancestors(layer.weight))
     }
     wanted = [layer.weight for layer in vectors]
-    used = run.interpreting(net, lambda: values_of(net, wanted)) if wanted else {}
+    used = values_of(run, net, wanted) if wanted else {}
     notes = dict.fromkeys(vectors.values(), _IN_THE_WAY)
     for layer, vector in vectors.items():
         assert layer.matrix
         matrix, geometry = layer.matrix
         loaded = _rows(parameters.values(matrix), geometry.out_axis)
-        normalized = _rows(used[layer.weight].asnumpy(), layer.geometry.out_axis)
+        normalized = _rows(used[layer.weight], layer.geometry.out_axis)
         factors = np.linalg.norm(loaded, axis=1) / np.linalg.norm(normalized, axis=1).clip(1e-30)
         shape = flow.parameter_shapes[vector]
         is_restored = np.allclose(normalized * factors[:, None], loaded, rtol=1e-2, atol=1e-6)
