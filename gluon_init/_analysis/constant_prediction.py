@@ -86,9 +86,9 @@ def fit_offsets(
     return run.interpreting(net, job)
 
 
-def last_layers(net: ModelGraph, outputs: Collection[Value] = ()) -> list[Layer]:
+def last_layers(net: ModelGraph) -> list[Layer]:
     """The layers that reach an output without going through another, in execution order."""
-    return _last_layers_and_shifts(net, outputs or net.flow.graph.outputs, passes_norms=True)[0]
+    return _last_layers_and_shifts(net, net.flow.graph.outputs, passes_norms=True)[0]
 
 
 def _outputs_read(net: ModelGraph, loss: Loss) -> list[Value]:
